@@ -1,0 +1,1 @@
+"""Storage for the blobs that are too large for the chain."""

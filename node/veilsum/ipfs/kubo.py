@@ -1,0 +1,166 @@
+"""The one adapter over ipfshttpclient, which is unmaintained.
+
+It uses the library's transport and not its commands, which drop options that we rely on.
+"""
+
+import hashlib
+import re
+import time
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import BinaryIO
+
+import requests
+from ipfshttpclient import exceptions, http_requests, multipart
+
+from veilsum.errors import InputError, ServiceError
+
+# Whatever is left out here comes from the node's own configuration, and may change the CID.
+_IMPORT_OPTIONS = {
+    "cid-version": "1",
+    "cid-base": "base32",
+    "hash": "sha2-256",
+    "raw-leaves": "true",
+    "chunker": "size-1048576",
+    "trickle": "false",
+    "max-file-links": "1024",
+    "inline": "false",
+    "wrap-with-directory": "false",
+}
+# What those options give: a raw block (bafkrei) or a tree of them (bafybei), named by a SHA-256.
+_CID = re.compile(r"baf(?:kre|ybe)i[a-z2-7]{52}")
+_LOOPBACK = re.compile(r"/ip4/127\.|/ip6/::1/|/dns[46]?/localhost/|/unix/")
+
+_UPLOAD_CHUNK_BYTES = 1 << 20
+_ADD_IDLE_TIMEOUT_S = 120
+# Kubo's own timeout should fire first, since it also ends the search for the blocks.
+_TIMEOUT_GRACE_S = 1
+
+
+class BlobUnavailableError(ServiceError):
+    """Our node works, but the blob is unknown, slow, or not what its sender described."""
+
+
+class _SourceError(Exception):
+    """Carries its cause past the HTTP libraries, which would take an OSError for a fault of the connection."""
+
+
+class Kubo:
+    """A client of the Kubo RPC API at a multiaddr. Threads may share one; a forked process needs its own."""
+
+    def __init__(self, api: str) -> None:
+        self._api = api
+        try:
+            self._transport = http_requests.ClientSync(api, "api/v0")
+        except exceptions.AddressError as error:
+            raise InputError(f"{api!r} is not an IPFS API address. Give one like /ip4/127.0.0.1/tcp/5001.") from error
+        self._transport.open_session()
+        session = self._transport._session
+        session.trust_env = not _LOOPBACK.match(api)  # No proxy can reach our loopback.
+        # The library passes an option that urllib3 has dropped, and warns about.
+        session.get_adapter("http://").poolmanager.connection_pool_kw.pop("strict")
+
+    def close(self) -> None:
+        self._transport.close_session()
+
+    def add(self, chunks: Iterable[bytes]) -> str:
+        """Store and pin the bytes, and return their CID, which is the same on every node."""
+        body, headers = multipart.stream_bytes(_tagging_errors(chunks), chunk_size=_UPLOAD_CHUNK_BYTES)
+        try:
+            replies = self._transport.request(
+                "/add",
+                opts={**_IMPORT_OPTIONS, "pin": "true", "progress": "false"},
+                data=body,
+                headers=headers,
+                decoder="json",
+                timeout=_ADD_IDLE_TIMEOUT_S,
+            )
+        except _SourceError as error:
+            raise error.args[0] from error.args[0].__cause__
+        except (exceptions.Error, requests.RequestException) as error:
+            raise self._node_failure(error) from error
+        if not replies:  # The reason is in an HTTP trailer, which the library does not read.
+            raise self._node_failure("it stored nothing, perhaps for lack of disk space")
+        return str(replies[-1]["Hash"])
+
+    def download(self, cid: str, size: int, sha256: bytes, target: BinaryIO, timeout_s: float) -> None:
+        """Write the blob to `target`, or raise BlobUnavailableError, after which what was written is worthless."""
+        deadline = time.monotonic() + timeout_s
+        digest = hashlib.sha256()
+        received = 0
+        # One byte more than promised is enough to tell that a blob is too long.
+        with closing(self._cat(cid, size + 1, timeout_s)) as chunks:
+            for chunk in chunks:
+                received += len(chunk)
+                if received > size:
+                    raise BlobUnavailableError(f"{cid} is longer than the {size} bytes that its sender declared.")
+                if time.monotonic() > deadline:
+                    raise BlobUnavailableError(f"{cid} did not arrive within {timeout_s:g} s.")
+                digest.update(chunk)
+                target.write(chunk)
+        if received < size:  # A failure in mid-stream looks like a short success.
+            raise BlobUnavailableError(f"{cid} ended after {received} of {size} bytes.")
+        if digest.digest() != sha256:
+            raise BlobUnavailableError(f"{cid} does not have the SHA-256 that its sender declared.")
+
+    def pin(self, cid: str, timeout_s: float) -> None:
+        """Keep a blob that `download` has verified."""
+        _require_cid(cid)
+        with self._blaming_blob_or_node(cid):
+            # Offline, because pinning has no size limit and a tree may link to blocks that reading it never needed.
+            replies = self._transport.request(
+                "/pin/add",
+                [cid],
+                opts={"timeout": _duration(timeout_s)},
+                offline=True,
+                decoder="json",
+                timeout=max(timeout_s, 0) + _TIMEOUT_GRACE_S,
+            )
+        if not replies:
+            raise BlobUnavailableError(f"{cid} was not pinned within {timeout_s:g} s.")
+
+    def _cat(self, cid: str, limit: int, timeout_s: float) -> Generator[bytes, None, None]:
+        _require_cid(cid)
+        with (
+            self._blaming_blob_or_node(cid),
+            self._transport.request(
+                "/cat",
+                [cid],
+                opts={"length": str(limit), "timeout": _duration(timeout_s), "progress": "false"},
+                stream=True,
+                timeout=max(timeout_s, 0) + _TIMEOUT_GRACE_S,
+            ) as chunks,
+        ):
+            yield from chunks
+
+    @contextmanager
+    def _blaming_blob_or_node(self, cid: str) -> Iterator[None]:
+        try:
+            yield
+        # The library converts errors only until the reply begins, so one of requests' own means a broken stream.
+        except (exceptions.ErrorResponse, requests.RequestException) as error:
+            raise BlobUnavailableError(f"{cid} is unavailable: {error}") from error
+        except exceptions.Error as error:
+            if isinstance(error.__cause__, requests.ReadTimeout):
+                raise BlobUnavailableError(f"{cid} did not arrive in time.") from error
+            raise self._node_failure(error) from error
+
+    def _node_failure(self, cause: object) -> ServiceError:
+        return ServiceError(f"Cannot use the IPFS node at {self._api}: {cause}. Check that Kubo is running there.")
+
+
+def _require_cid(cid: str) -> None:
+    # Kubo would resolve a path or an IPNS name just as well.
+    if not _CID.fullmatch(cid):
+        raise BlobUnavailableError(f"{cid[:80]!r} is not a base32 CIDv1 of a file.")
+
+
+def _duration(seconds: float) -> str:
+    return f"{max(round(seconds * 1000), 1)}ms"
+
+
+def _tagging_errors(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    try:
+        yield from chunks
+    except Exception as error:
+        raise _SourceError(error) from error
