@@ -1,6 +1,5 @@
 """Finds the outside programs: a suitable one on PATH, or else a pinned version fetched once into the cache."""
 
-import asyncio
 import hashlib
 import json
 import os
@@ -10,7 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -164,12 +163,32 @@ def _cached(key: str, description: str, install: Callable[[Path, Path], None], p
 
 def _npm_install(node: Path, specs: Sequence[str], folder: Path) -> None:
     flags = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]
-    remedy = "Check the network and npm's registry and proxy settings, then try again."
+    _run_installer(
+        [node.with_name("npm"), "install", *flags, "--prefix", folder, "--", *specs],
+        {"PATH": os.pathsep.join([str(node.parent), *os.get_exec_path()])},  # npm runs under the first node on PATH.
+        f"npm could not fetch {', '.join(specs)}. Check the network and npm's registry and proxy settings.",
+    )
+
+
+def _conda_package(package: str, version: str, progress: Progress) -> Path:
+    description = f"{package} {version} from conda-forge"
+
+    def install(staging: Path, destination: Path) -> None:
+        script = Path(__file__).with_name("conda_forge.py")
+        _run_installer(
+            [sys.executable, "-P", script, f"{package} {version}.*", staging, destination],
+            {},
+            f"Could not fetch {description}. Check the network, or install {package} {version} or later on PATH.",
+        )
+
+    return _cached(f"{package}-{version}", description, install, progress)
+
+
+def _run_installer(command: Sequence[str | Path], environment: Mapping[str, str], failure: str) -> None:
     try:
         subprocess.run(
-            [str(node.with_name("npm")), "install", *flags, "--prefix", str(folder), "--", *specs],
-            # npm runs under the first node on PATH.
-            env={**os.environ, "PATH": os.pathsep.join([str(node.parent), *os.get_exec_path()])},
+            command,
+            env={**os.environ, **environment},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
@@ -177,42 +196,6 @@ def _npm_install(node: Path, specs: Sequence[str], folder: Path) -> None:
             check=True,
         )
     except subprocess.TimeoutExpired as error:
-        raise ServiceError(f"npm did not fetch {', '.join(specs)} in {_FETCH_TIMEOUT_S} s. {remedy}") from error
+        raise ServiceError(f"{failure}\nIt did not finish in {_FETCH_TIMEOUT_S} s.") from error
     except subprocess.CalledProcessError as error:
-        raise ServiceError(f"npm could not fetch {', '.join(specs)}. {remedy}\n{error.stderr.strip()}") from error
-
-
-def _conda_package(package: str, version: str, progress: Progress) -> Path:
-    description = f"{package} {version} from conda-forge"
-
-    def install(staging: Path, destination: Path) -> None:
-        try:
-            asyncio.run(_conda_install(f"{package} {version}.*", staging, destination))
-        except Exception as error:  # rattler's errors share no narrower base
-            raise ServiceError(
-                f"Could not fetch {description}: {str(error).strip() or 'timed out'}\n"
-                f"Check the network and try again, or install {package} {version} or later on PATH."
-            ) from error
-
-    return _cached(f"{package}-{version}", description, install, progress)
-
-
-async def _conda_install(spec: str, staging: Path, destination: Path) -> None:
-    import rattler
-
-    downloads = staging.with_name("downloads")
-    async with asyncio.timeout(_FETCH_TIMEOUT_S):
-        records = await rattler.solve(
-            ["conda-forge"],
-            [spec],
-            gateway=rattler.Gateway(cache_dir=downloads / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(
-            records,
-            staging,
-            alternative_target_prefix=destination,
-            cache_dir=downloads / "packages",
-            execute_link_scripts=False,
-            show_progress=False,
-        )
+        raise ServiceError(f"{failure}\n{error.stderr.strip()}") from error
