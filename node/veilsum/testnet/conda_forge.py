@@ -5,6 +5,7 @@ rattler's threads outlive the call: they panic on Ctrl-C, and would make the run
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -33,4 +34,7 @@ if __name__ == "__main__":
     try:
         asyncio.run(install(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])))
     except Exception as error:  # rattler's errors share no narrower base
-        sys.exit(str(error))
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+    # Those threads can also crash the interpreter's orderly shutdown, which would turn a success into a failure.
+    os._exit(0)
