@@ -1,0 +1,1 @@
+"""From numbers to bounded integers, and from bytes to ciphertext."""

@@ -1,0 +1,1 @@
+"""Jobs: what is summed, and how the sum becomes the next state."""

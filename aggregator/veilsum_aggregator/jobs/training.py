@@ -1,0 +1,145 @@
+"""`job = "train"`: federated averaging, weighted by data size.
+
+A trainer sends its change to the model times its row count, and the row count itself. Tensors
+travel in groups with a bound each, so that large statistics cannot crowd out the weights. The first
+round only measures how long the updates are. The contract counts the rounds.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from veilsum_aggregator.encoding.gauge import Gauge, Histogram, histogram_part
+from veilsum_aggregator.model.plan import Integers, Part, Plan, Scoring, Vectors
+from veilsum_aggregator.model.state import Arrays, State
+from veilsum_aggregator.model.wire import MalformedError
+
+Group: TypeAlias = Literal["weights", "statistics", "counters", "frozen"]
+MAX_VALUES = 2**27  # beyond this, a bound that the masks can hide is too coarse to learn with
+ROWS = "rows"
+# Statistics mix values of very different sizes, and are few, so they get more bits.
+_PRECISION_BITS = {"weights": 18, "statistics": 24, "counters": 24, ROWS: 24}
+_PROGRESS_STEPS = 2**15
+
+
+class Tensor(msgspec.Struct, frozen=True):
+    """An entry of the model's `state_dict`."""
+
+    name: str
+    dtype: str  # torch's name for it; the state holds float32, float64 or int64
+    group: Group
+    aliases: tuple[str, ...] = ()  # other names of a tied tensor
+
+
+class TrainingFacts(msgspec.Struct, frozen=True):
+    tensors: tuple[Tensor, ...]
+    gauges: dict[str, Gauge] = {}  # empty until the calibration round is done
+    steps: int = 0  # training rounds done
+    clipped: int = 0  # in the last sum, how many updates were clipped, in the part that was clipped most
+
+    @classmethod
+    def of(cls, state: State) -> "TrainingFacts":
+        try:
+            return msgspec.convert(state.facts, cls)
+        except msgspec.ValidationError as error:
+            raise MalformedError(f"the state is not a model: {error}") from error
+
+    def groups(self, arrays: Arrays) -> dict[str, list[Tensor]]:
+        """The tensors that travel, by the name of their part."""
+        groups: dict[str, list[Tensor]] = {}
+        for tensor in self.tensors:
+            if tensor.group != "frozen" and arrays[tensor.name].size:
+                groups.setdefault(tensor.group, []).append(tensor)
+        return groups
+
+
+def first_state(tensors: Sequence[Tensor], arrays: Arrays) -> State:
+    return State(arrays, msgspec.to_builtins(TrainingFacts(tuple(tensors))))
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    origin: State
+    sample: float
+    room: float
+
+    def plan(self, state: State) -> Plan:
+        facts = TrainingFacts.of(state)
+        groups = facts.groups(state.arrays)
+        lengths = {name: sum(state.arrays[t.name].size for t in group) for name, group in groups.items()} | {ROWS: 1}
+        parts = {
+            name: gauge.part(name, lengths[name], _PRECISION_BITS[name])
+            for name in lengths
+            if (gauge := facts.gauges.get(name)) and gauge.limit
+        }
+        scoring = None
+        if weights := parts.get("weights"):
+            typical = min(weights.bound, 2 * facts.gauges["weights"].median / weights.scale)
+            scoring = Scoring(weights, typical, self._progress(state, groups["weights"]))
+        return Plan((*parts.values(), *map(histogram_part, lengths)), scoring, self.sample, not facts.gauges)
+
+    def advance(self, state: State, plan: Plan, total: Vectors) -> State:
+        facts, arrays = TrainingFacts.of(state), dict(state.arrays)
+        groups, parts = facts.groups(arrays), {part.name: part for part in plan.parts}
+        histograms = {name: Histogram(total[histogram_part(name).name]) for name in [*groups, ROWS]}
+        if ROWS in parts:
+            rows = _plausible_rows(int(total[ROWS][0]), parts[ROWS], histograms[ROWS])
+            for name in groups.keys() & parts.keys():
+                step = parts[name].scale / rows
+                for tensor, change in _cut(total[name].astype(np.float64) * step, groups[name], arrays):
+                    arrays[tensor.name] = _moved(tensor, arrays[tensor.name], change, step)
+        after = TrainingFacts(
+            facts.tensors,
+            {name: facts.gauges.get(name, Gauge()).follow(counts, self.room) for name, counts in histograms.items()},
+            facts.steps + (not plan.preparatory),
+            max(histogram.clipped for histogram in histograms.values()),
+        )
+        return State(arrays, msgspec.to_builtins(after))
+
+    def _progress(self, state: State, weights: Sequence[Tensor]) -> Integers | None:
+        moved = np.concatenate([change_between(self.origin.arrays[t.name], state.arrays[t.name]) for t in weights])
+        largest = float(np.abs(moved).max())
+        if not 0 < largest < math.inf:
+            return None
+        return np.asarray(np.rint(moved / largest * _PROGRESS_STEPS), np.int64)
+
+
+def change_between(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.float64]:
+    """Flat, and zero for a value that stays infinite, as in an attention mask."""
+    change = np.zeros(before.shape)
+    np.subtract(after, before, out=change, where=after != before, dtype=np.float64)
+    return change.reshape(-1)
+
+
+def _plausible_rows(steps: int, part: Part, histogram: Histogram) -> float:
+    """The claimed total of rows, kept within what the histogram allows: it divides the whole sum."""
+    limit = part.bound * part.scale
+    # Lengths at the limit were clipped to just under it.
+    least = math.fsum(min(lower, limit / 2) if upper >= limit else lower for lower, upper in histogram.ranges)
+    most = math.fsum(min(upper, limit) for _, upper in histogram.ranges)
+    return max(min(steps * part.scale, most), least, 1.0)
+
+
+def _cut(
+    flat: NDArray[np.float64], tensors: Sequence[Tensor], arrays: Arrays
+) -> Iterator[tuple[Tensor, NDArray[np.float64]]]:
+    start = 0
+    for tensor in tensors:
+        like = arrays[tensor.name]
+        yield tensor, flat[start : start + like.size].reshape(like.shape)
+        start += like.size
+
+
+def _moved(tensor: Tensor, old: NDArray[Any], change: NDArray[np.float64], step: float) -> NDArray[Any]:
+    if tensor.group == "counters":
+        return np.asarray(old + np.rint(change).astype(np.int64))
+    new = old + change
+    if tensor.name.endswith("running_var"):
+        # Rounding, clipping or a cheat could take a variance below zero, and the outputs to NaN.
+        new = np.maximum(new, np.minimum(old, step))
+    return np.asarray(new, old.dtype)

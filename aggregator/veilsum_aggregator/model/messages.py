@@ -1,0 +1,63 @@
+"""What peers say to each other through the contract."""
+
+from enum import IntEnum
+from typing import Annotated
+
+import msgspec
+
+from veilsum_aggregator.model.wire import Bytes32
+
+
+class Topic(IntEnum):
+    """In the order of a round, and numbered as in the contract."""
+
+    DEAL = 0
+    CONFIRM = 1
+    DRAW = 2
+    UPDATE = 3
+    BOUND = 4
+    REFERENCE = 5
+    SCORE = 6
+    SET = 7
+    SUM = 8
+    VOTE = 9
+    ABANDON = 10
+
+
+class VoidReason(IntEnum):
+    LATE = 0  # given by the contract
+    TOO_FEW_POSTED = 1
+    TOO_FEW_PASSED = 2
+
+
+class Record(msgspec.Struct, frozen=True, array_like=True):
+    """A fixed list of fields, which is how both the ABI and our own encoding lay it out."""
+
+
+class Message(Record, frozen=True):
+    round: int
+    topic: int
+    inputs: bytes  # a hash of all that the body was computed from
+    body: bytes
+    signature: bytes
+
+
+class BlobRef(Record, frozen=True):
+    # A CIDv1 in base32, and so never a path.
+    cid: Annotated[str, msgspec.Meta(pattern=r"\Abaf[a-z2-7]{56}\Z")]
+    sha256: Bytes32
+    size: Annotated[int, msgspec.Meta(ge=1)]
+
+
+class Card(Record, frozen=True):
+    """What a member says of itself when it joins."""
+
+    trains: bool
+    seat_key: Bytes32  # its first term's piece keys are sealed to this
+
+
+class Submission(Record, frozen=True):
+    """The body of an update. A trainer that sits the round out posts an empty body instead."""
+
+    blob: BlobRef
+    ephemeral_key: Bytes32

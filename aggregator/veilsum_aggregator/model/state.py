@@ -1,0 +1,78 @@
+"""What a federation has agreed on so far, and its stored form."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from veilsum_aggregator.model.wire import MalformedError, decode, encode
+
+Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+Standings: TypeAlias = Mapping[str, tuple[float | None, ...]]  # what a rule remembers, by address
+Dtype: TypeAlias = Literal["<f4", "<f8", "<i8"]
+MAX_CHECKPOINT_BYTES = 2**32 - 1
+
+
+class _Array(msgspec.Struct, array_like=True):
+    dtype: Dtype
+    shape: Annotated[tuple[Annotated[int, msgspec.Meta(ge=0)], ...], msgspec.Meta(max_length=32)]
+    data: memoryview
+
+
+class _State(msgspec.Struct, array_like=True):
+    arrays: dict[str, _Array]
+    facts: dict[str, Any]
+
+
+class _Checkpoint(msgspec.Struct, array_like=True):
+    version: Literal[1]
+    state: memoryview
+    standings: dict[str, tuple[float | None, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """Named arrays and a few plain facts. Its hash is the model hash on chain."""
+
+    arrays: Arrays = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    def encode(self) -> bytes:
+        arrays = {name: (a.dtype.str, a.shape, a.reshape(-1).data) for name, a in self.arrays.items()}
+        return encode((arrays, self.facts))
+
+    @classmethod
+    def decode(cls, data: bytes) -> "State":
+        stored = decode(data, _State)
+        try:
+            arrays = {name: np.frombuffer(a.data, a.dtype).reshape(a.shape).copy() for name, a in stored.arrays.items()}
+        except ValueError as error:
+            raise MalformedError(f"an array does not have its stated shape: {error}") from error
+        return cls(arrays, stored.facts)
+
+    @cached_property
+    def hash(self) -> bytes:
+        return hashlib.sha256(self.encode()).digest()
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """All that a peer needs, besides the chain, to take part in the next round."""
+
+    state: State
+    standings: Standings = field(default_factory=dict)
+
+    def encode(self) -> bytes:
+        return encode((1, self.state.encode(), self.standings))
+
+    @classmethod
+    def decode(cls, data: bytes, model_hash: bytes) -> "Checkpoint":
+        stored = decode(data, _Checkpoint)
+        if hashlib.sha256(stored.state).digest() != model_hash:
+            raise MalformedError("the checkpoint holds another model than the chain names")
+        return cls(State.decode(bytes(stored.state)), stored.standings)

@@ -1,0 +1,141 @@
+"""The federation as its events describe it. This needs no key and no blob."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from veilsum_aggregator.model import events
+from veilsum_aggregator.model.events import Ending, Entry, Step
+from veilsum_aggregator.model.messages import Card, Topic
+from veilsum_aggregator.model.wire import MalformedError, decode, digest
+from veilsum_aggregator.veils.pieces import Ceremony, Handover, Term
+
+
+@dataclass
+class Member:
+    number: int  # in the order of joining
+    validator: bool
+    trains: bool = False
+    seat_key: bytes = b""  # the newest that it announced
+    active: bool = True
+    earned_wei: int = 0
+    slashed_wei: int = 0
+
+
+@dataclass(frozen=True)
+class PiecesStarted:
+    """Marks the place in a round's log from which trainers know whom to mask to."""
+
+    pieces: tuple[bytes, ...]
+
+
+@dataclass(frozen=True)
+class Round:
+    """What was settled when a round began, and its log so far."""
+
+    number: int
+    inputs: bytes
+    budget_wei: int
+    model_hash: bytes
+    checkpoint: bytes
+    trainers: Mapping[str, int]  # members with data, and their numbers
+    ceremony: Ceremony
+    log: list[Entry | PiecesStarted] = field(default_factory=list)
+    posted: set[tuple[str, int]] = field(default_factory=set)  # sender and topic, valid or not
+
+    @property
+    def seats(self) -> tuple[str, ...]:
+        """The committee that holds this round's keys. Only the vote can pass to another."""
+        return self.ceremony.term.seats
+
+
+class Ledger:
+    def __init__(self, chain_id: int, address: str, created: events.Created) -> None:
+        self.created = created
+        self.terms = created.terms
+        self.members: dict[str, Member] = {}
+        self.model_hash = created.model_hash
+        self.checkpoint = created.checkpoint
+        self.ceremony: Ceremony | None = None
+        self.round: Round | None = None  # None between rounds
+        self.step = Step.FORMING
+        self.deadline = 0
+        self.ending: Ending | None = None
+        self._federation = digest("federation", chain_id, address, created.charter_hash)
+
+    @property
+    def seats(self) -> tuple[str, ...]:
+        return self.ceremony.term.seats if self.ceremony else ()
+
+    def apply(self, entry: Entry) -> None:
+        if self.round is not None:
+            self.round.log.append(entry)
+        match event := entry.event:
+            case events.Joined():
+                self._join(event)
+            case events.Departed() if event.member in self.members:
+                self.members[event.member].active = False
+            case events.Slashed() if event.member in self.members:
+                self.members[event.member].slashed_wei += event.amount_wei
+            case events.Seated():
+                self._seat(event)
+            case events.RoundBegan():
+                self._begin(event)
+            case events.StepBegan():
+                self.step, self.deadline = event.step, event.deadline
+            case events.Posted():
+                self._post(event)
+            case events.Finalized():
+                self._finalize(event.outcome)
+            case events.Voided():
+                self.round = None
+            case events.Ended():
+                self.round, self.step, self.ending = None, Step.ENDED, event.ending
+
+    def _join(self, event: events.Joined) -> None:
+        member = self.members[event.member] = Member(len(self.members), event.validator)
+        with suppress(MalformedError):
+            card = decode(event.card, Card)
+            member.trains, member.seat_key = card.trains, card.seat_key
+
+    def _seat(self, event: events.Seated) -> None:
+        keys = tuple(self.members[seat].seat_key if seat in self.members else b"" for seat in event.seats)
+        inputs = digest("term", self._federation, event.term, event.seats, keys)
+        self.ceremony = Ceremony(Term(inputs, event.seats, keys), self.terms.quorum)
+
+    def _begin(self, event: events.RoundBegan) -> None:
+        if self.ceremony is None:
+            raise MalformedError("a round began with no committee")
+        trainers = {address: m.number for address, m in self.members.items() if m.active and m.trains}
+        inputs = digest("round", self.ceremony.term.inputs, event.round, self.model_hash, self.checkpoint, trainers)
+        self.round = Round(
+            event.round, inputs, event.budget_wei, self.model_hash, self.checkpoint, trainers, self.ceremony
+        )
+        if self.ceremony.pieces is not None:
+            self.round.log.append(PiecesStarted(self.ceremony.pieces))
+
+    def _post(self, event: events.Posted) -> None:
+        if self.round is None:
+            raise MalformedError("a message was posted outside any round")
+        sender, message, ceremony = event.sender, event.message, self.round.ceremony
+        self.round.posted.add((sender, message.topic))
+        if message.topic > Topic.CONFIRM or sender not in self.round.seats or message.inputs != ceremony.term.inputs:
+            return
+        try:
+            handover = decode(message.body, Handover)
+        except MalformedError:
+            return
+        started = ceremony.pieces is not None
+        if message.topic == Topic.DEAL:
+            ceremony.dealt(self.round.seats.index(sender), handover)
+            self.members[sender].seat_key = handover.next_seat_key or self.members[sender].seat_key
+        else:
+            ceremony.vouched(self.round.seats.index(sender), handover)
+        if ceremony.pieces is not None and not started:
+            self.round.log.append(PiecesStarted(ceremony.pieces))
+
+    def _finalize(self, outcome: events.Outcome) -> None:
+        self.round, self.model_hash, self.checkpoint = None, outcome.model_hash, outcome.checkpoint
+        for payee, amount_wei in zip(outcome.payees, outcome.amounts_wei, strict=False):
+            if payee in self.members:
+                self.members[payee].earned_wei += amount_wei

@@ -1,0 +1,77 @@
+"""From a round's transcript and sum to its next checkpoint, payouts and cuts.
+
+Payouts and cuts rest only on what is on chain. Whether a sum share can be fetched may differ from
+one validator to the next, and their votes must not.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from veilsum_aggregator.model.events import Outcome
+from veilsum_aggregator.model.messages import BlobRef, Topic
+from veilsum_aggregator.model.plan import Vectors
+from veilsum_aggregator.model.state import Checkpoint
+from veilsum_aggregator.model.wire import encode
+from veilsum_aggregator.round.transcript import OVER_BOUND, Transcript
+
+MIN_SEATS_TO_CUT = 5
+
+
+@dataclass(frozen=True)
+class Payouts:
+    training_wei: Mapping[str, int]
+    validating_wei: Mapping[str, int]
+    faults: Mapping[str, str]  # what each lost stake for
+
+
+@dataclass(frozen=True)
+class Settlement:
+    after: Checkpoint
+    payouts: Payouts
+    last: bool
+
+    def outcome(self, checkpoint: BlobRef) -> Outcome:
+        amounts_wei = Counter(self.payouts.training_wei) + Counter(self.payouts.validating_wei)
+        payees = tuple(sorted(amounts_wei))
+        cuts = tuple(sorted(self.payouts.faults))
+        return Outcome(
+            self.after.state.hash, encode(checkpoint), payees, tuple(amounts_wei[p] for p in payees), cuts, self.last
+        )
+
+
+def settle(transcript: Transcript, total: Vectors) -> Settlement:
+    assert transcript.selection is not None
+    job = transcript.scheme.job
+    state = job.advance(transcript.before.state, transcript.plan, total)
+    return Settlement(Checkpoint(state, transcript.selection.standings), payouts(transcript), job.plan(state) is None)
+
+
+def payouts(transcript: Transcript) -> Payouts:
+    """Equal pay for kept updates, and for each seat that did its work. What is not paid stays in the pool."""
+    assert transcript.selection is not None
+    round_, seats = transcript.round, transcript.round.seats
+    faults = _faults(transcript) if len(seats) >= MIN_SEATS_TO_CUT else {}
+    validators_wei = round_.budget_wei * transcript.scheme.validator_percent // 100
+
+    signers = transcript.signers(Topic.SET, transcript.expected[Topic.SET], seats)
+    checkers = [seats[seat] for seat, shares in transcript.bound_shares.items() if any(shares)]
+    validators = [address for address in checkers if address in signers and address not in faults]
+    kept = [] if transcript.plan.preparatory else transcript.selection.chosen
+    trainers = [address for address in kept if address not in transcript.selection.objections]
+    return Payouts(
+        {address: (round_.budget_wei - validators_wei) // len(trainers) for address in trainers},
+        dict.fromkeys(validators, validators_wei // len(seats)),
+        faults,
+    )
+
+
+def _faults(transcript: Transcript) -> dict[str, str]:
+    """Only what a quorum's shares prove. Silence proves nothing, and costs no stake."""
+    faults = {sender: "an update over the bound" for sender, why in transcript.dropped.items() if why == OVER_BOUND}
+    openings = [transcript.open_bound(place) for place in range(len(transcript.submissions))]
+    if transcript.score_shares:
+        openings += [transcript.open_score(place, which) for place in range(len(transcript.passed)) for which in (0, 1)]
+    for opened in filter(None, openings):
+        faults |= {transcript.round.seats[seat]: "a false share" for seat in opened.liars}
+    return faults

@@ -1,0 +1,232 @@
+"""One round's state machine. It takes the round's log and does no I/O.
+
+A topic is *open* once `inputs` holds its hash: all that its messages depend on is then settled. A
+message counts only if it names those inputs, and each step closes at a place that the log alone
+decides. So every reader of the same log reaches the same verdicts, whenever it reads.
+
+The order of opening is what keeps updates hidden: SCORE opens only after a quorum has signed the
+reference, and SUM only after the contract has fixed the set.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from veilsum_aggregator.encoding.sealing import sealed_size
+from veilsum_aggregator.model import events
+from veilsum_aggregator.model.events import NOBODY, Entry, Step
+from veilsum_aggregator.model.interfaces import Opened, Verdict
+from veilsum_aggregator.model.messages import BlobRef, Message, Submission, Topic, VoidReason
+from veilsum_aggregator.model.state import Checkpoint
+from veilsum_aggregator.model.wire import Bytes32, MalformedError, decode, digest
+from veilsum_aggregator.round import selection
+from veilsum_aggregator.round.ledger import PiecesStarted, Round
+from veilsum_aggregator.round.scheme import Scheme
+from veilsum_aggregator.veils.pieces import open_draw
+
+T = TypeVar("T")
+_Share = Annotated[bytes, msgspec.Meta(max_length=64)]
+OVER_BOUND = "it is over the bound"
+UNAVAILABLE = "no quorum of validators could fetch and read it"
+
+
+class Transcript:
+    def __init__(self, scheme: Scheme, round_: Round, before: Checkpoint) -> None:
+        plan = scheme.job.plan(before.state)
+        if plan is None:
+            raise MalformedError("a round began after the job had finished")
+        self.scheme, self.round, self.before, self.plan = scheme, round_, before, plan
+        self.inputs: dict[Topic, bytes] = {}
+        self.expected: dict[Topic, bytes] = {}  # the body to sign, for topics on which all must say the same
+        self.said: defaultdict[int, dict[str, tuple[Message, int]]] = defaultdict(dict)  # with the time, in order
+
+        self.pieces: tuple[bytes, ...] | None = None
+        self.cohort: frozenset[str] = frozenset()
+        self.submissions: dict[str, Submission] = {}  # in the members' order, once submissions close
+        self.dropped: dict[str, str] = {}  # updates that never reach the rule, and why
+        self.passed: tuple[str, ...] = ()
+        self.references: tuple[frozenset[int], ...] = ()
+        self.selection: selection.Selection | None = None
+        self.sum_shares: dict[int, BlobRef] = {}
+
+        # By seat. They take no more once the set is fixed, since the outcome depends on them.
+        self.bound_shares: dict[int, list[bytes | None]] = {}
+        self.score_shares: dict[int, list[tuple[bytes, bytes]]] = {}
+        self._draw_shares: dict[int, dict[int, bytes]] = {}
+        self._step = Step.SUBMIT
+        self._read = 0
+
+    def follow(self) -> "Transcript":
+        """Take in what the round's log has gained."""
+        for item in self.round.log[self._read :]:
+            match item:
+                case PiecesStarted():
+                    self._start(item.pieces)
+                case Entry(event=events.Posted() as posted):
+                    self._hear(posted.sender, posted.message, item.at)
+                case Entry(event=events.StepBegan() as began):
+                    self._step = began.step
+                case Entry(event=events.SetFixed() as fixed):
+                    self._fix(fixed)
+            self._advance()
+        self._read = len(self.round.log)
+        return self
+
+    def context(self, sender: str) -> bytes:
+        return digest("masks", self.inputs[Topic.UPDATE], sender)
+
+    def signers(self, topic: Topic, body: bytes, seats: Collection[str]) -> dict[str, tuple[Message, int]]:
+        return {sender: said for sender, said in self.said[topic].items() if sender in seats and said[0].body == body}
+
+    def open_bound(self, place: int) -> Opened[int] | None:
+        shares = {seat: share for seat, row in self.bound_shares.items() if (share := row[place]) is not None}
+        return self.scheme.veil.open_number(shares)
+
+    def open_score(self, place: int, which: int) -> Opened[int] | None:
+        return self.scheme.veil.open_number({seat: row[place][which] for seat, row in self.score_shares.items()})
+
+    def _start(self, pieces: tuple[bytes, ...]) -> None:
+        self.pieces = pieces
+        if selection.sample_size(self.plan.sample, len(self.round.trainers)) < len(self.round.trainers):
+            self.inputs[Topic.DRAW] = digest("draw inputs", self.round.inputs, pieces)
+        else:
+            self._open_submissions(frozenset(self.round.trainers))
+
+    def _open_submissions(self, cohort: frozenset[str]) -> None:
+        self.cohort = cohort
+        self.inputs[Topic.UPDATE] = digest("update inputs", self.round.inputs, self.pieces)
+
+    def _hear(self, sender: str, message: Message, at: int) -> None:
+        topic = next((topic for topic in self.inputs if topic == message.topic), None)
+        if topic is None or message.inputs != self.inputs[topic]:
+            return
+        if topic == Topic.UPDATE:
+            allowed = sender in self.cohort and not self._submissions_closed
+        elif topic == Topic.VOTE:
+            allowed = True  # the seats may change before the vote, so signers are sifted when counted
+        else:
+            allowed = sender in self.round.seats and (topic == Topic.SUM or Topic.SUM not in self.inputs)
+        if allowed:
+            self.said[topic][sender] = message, at
+            with suppress(MalformedError):  # the sender has spoken, and said nothing of use
+                self._read_body(topic, sender, message)
+
+    def _read_body(self, topic: Topic, sender: str, message: Message) -> None:
+        veil = self.scheme.veil
+        if topic == Topic.UPDATE and message.body:
+            self.dropped[sender] = "its message is malformed"
+            submission = decode(message.body, Submission)
+            if submission.blob.size == sealed_size(veil.update_bytes(self.plan)):
+                self.submissions[sender] = submission
+                del self.dropped[sender]
+        elif topic == Topic.DRAW:
+            self._draw_shares[self.round.seats.index(sender)] = self._unseal(sender, message, dict[int, Bytes32])
+        elif topic == Topic.BOUND:
+            checks = self._unseal(sender, message, list[_Share | None])
+            if len(checks) == len(self.submissions):
+                self.bound_shares[self.round.seats.index(sender)] = checks
+        elif topic == Topic.SCORE:
+            scores = self._unseal(sender, message, list[tuple[_Share, _Share]])
+            if len(scores) == len(self.passed):
+                self.score_shares[self.round.seats.index(sender)] = scores
+        elif topic == Topic.SUM:
+            blob = decode(message.body, BlobRef)
+            if blob.size == sealed_size(veil.sum_bytes(self.plan)):
+                self.sum_shares[self.round.seats.index(sender)] = blob
+
+    def _unseal(self, sender: str, message: Message, kind: type[T]) -> T:
+        return decode(self.scheme.viewing_key.unseal_body(message.body, message.inputs, sender), kind)
+
+    @property
+    def _submissions_closed(self) -> bool:
+        return Topic.BOUND in self.inputs or Topic.ABANDON in self.inputs
+
+    def _advance(self) -> None:
+        if Topic.SET in self.inputs or Topic.ABANDON in self.inputs:
+            return
+        if Topic.DRAW in self.inputs and Topic.UPDATE not in self.inputs:
+            self._try_draw()
+        if not self._submissions_closed:
+            self._try_close_submissions()
+        if Topic.BOUND in self.inputs and not self.passed:
+            self._try_close_bound()
+        if Topic.REFERENCE in self.inputs and Topic.SCORE not in self.inputs:
+            reference = self.expected[Topic.REFERENCE]
+            if len(self.signers(Topic.REFERENCE, reference, self.round.seats)) >= self.scheme.veil.quorum:
+                self.inputs[Topic.SCORE] = reference
+        if Topic.SCORE in self.inputs:
+            self._try_close_scores()
+
+    def _try_draw(self) -> None:
+        if draw := open_draw(self._draw_shares, len(self.round.seats)):
+            size = selection.sample_size(self.plan.sample, len(self.round.trainers))
+            self._open_submissions(selection.draw_cohort(self.round.trainers, self.round.seats, size, draw))
+
+    def _try_close_submissions(self) -> None:
+        all_spoke = Topic.UPDATE in self.inputs and len(self.said[Topic.UPDATE]) == len(self.cohort)
+        if not all_spoke and self._step == Step.SUBMIT:
+            return
+        self.submissions = {
+            s: self.submissions[s] for s in sorted(self.submissions, key=self.round.trainers.__getitem__)
+        }
+        if len(self.submissions) < selection.MIN_UPDATES:
+            self._abandon(VoidReason.TOO_FEW_POSTED)
+        else:
+            self.inputs[Topic.BOUND] = digest("bound inputs", self.inputs[Topic.UPDATE], self.submissions)
+
+    def _try_close_bound(self) -> None:
+        late = self._step >= Step.SCORE
+        if len(self.said[Topic.BOUND]) < self.scheme.veil.quorum and not late:
+            return
+        silent = sum(seat != NOBODY for seat in self.round.seats) - len(self.said[Topic.BOUND])
+        dropped = {}
+        for place, sender in enumerate(self.submissions):
+            if opened := self.open_bound(place):
+                if opened.value != 0:
+                    dropped[sender] = OVER_BOUND
+                continue
+            answers = sum(row[place] is not None for row in self.bound_shares.values())
+            if silent and answers + silent >= self.scheme.veil.quorum and not late:
+                return  # a seat that has yet to speak could still settle it
+            dropped[sender] = UNAVAILABLE
+        self.dropped |= dropped
+        passed = tuple(sender for sender in self.submissions if sender not in dropped)
+        if len(passed) < selection.fewest_summed(len(self.submissions)):
+            self._abandon(VoidReason.TOO_FEW_PASSED)
+            return
+        self.passed = passed
+        if self.scheme.opens_scores(self.plan):
+            self.references = selection.references(passed, self.round.seats)
+            self._expect(Topic.REFERENCE, digest("reference", self.inputs[Topic.BOUND], passed))
+        else:
+            self._select(dict.fromkeys(passed, Verdict()), self.before.standings)
+
+    def _try_close_scores(self) -> None:
+        assert self.plan.scoring is not None
+        products = []
+        for place in range(len(self.passed)):
+            along, agreement = self.open_score(place, 0), self.open_score(place, 1)
+            if along is None or agreement is None:
+                return
+            products.append((along.value, agreement.value))
+        scores = selection.normalise(products, self.references, self.plan.scoring)
+        self._select(*self.scheme.rule.choose(dict(zip(self.passed, scores, strict=True)), self.before.standings))
+
+    def _select(self, verdicts: Mapping[str, Verdict], standings: Mapping[str, tuple[float | None, ...]]) -> None:
+        self.selection = selection.select(self.passed, verdicts, standings, len(self.submissions))
+        self._expect(Topic.SET, digest("set", self.inputs[Topic.BOUND], self.selection.chosen))
+
+    def _abandon(self, reason: VoidReason) -> None:
+        self._expect(Topic.ABANDON, bytes([reason]))
+
+    def _expect(self, topic: Topic, body: bytes) -> None:
+        # The body is among the inputs, so that two readings of a forked chain never convict anybody.
+        self.inputs[topic], self.expected[topic] = digest("statement", self.round.inputs, topic, body), body
+
+    def _fix(self, fixed: events.SetFixed) -> None:
+        """A set other than the one that the log leads to opens nothing, whoever signed it."""
+        if fixed.set_hash == self.expected.get(Topic.SET):
+            self.inputs[Topic.SUM] = self.inputs[Topic.VOTE] = fixed.set_hash

@@ -1,0 +1,1 @@
+"""Rules: which updates count, decided from their scores."""

@@ -1,0 +1,1 @@
+"""Privacy modes: how an update is hidden, measured and summed."""

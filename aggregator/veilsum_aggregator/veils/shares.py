@@ -1,0 +1,245 @@
+"""`privacy = "shares"`: replicated secret sharing over the integers, with pseudorandom pieces.
+
+There is one piece for each seat, held by all the other seats. With x the update, m[k] the mask of
+piece k and p[k] the point of seat k, a trainer publishes
+
+    hidden = SCALE * x + sum(p[k] * m[k])
+
+and seat j, which lacks only m[j], turns it into its point on a line through SCALE * x:
+
+    hidden - sum((p[k] - p[j]) * m[k]) = SCALE * x + p[j] * sum(m[k])
+
+Nothing wraps around, so products of shares are shares of the true products. The construction is
+after Cramer, Damgård and Ishai (2005), and Damgård and Thorbek (2007).
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from veilsum_aggregator.encoding.sealing import BLOCK_BYTES, derive
+from veilsum_aggregator.model.interfaces import Entropy, Hidden, Opened, Seat
+from veilsum_aggregator.model.plan import Integers, Part, Plan, Vectors
+from veilsum_aggregator.model.wire import MalformedError, digest
+from veilsum_aggregator.veils.kernels import LOW, LOW_BITS, MASK_BITS, add_mask, exact_dot
+from veilsum_aggregator.veils.opening import NUMBER_BYTES, POINTS, PRIME, SCALE, open_line, open_parabola
+
+QUORUMS = {3: 3, 4: 4, 5: 4}  # by the number of seats
+MAX_LEAK = 2.0**-24  # the statistical distance between any two updates, as one validator sees them
+PADDING = 12  # taking the largest square this many times uses up any slack under 2**64
+WORD = np.dtype("<i8")
+_BLOCK = BLOCK_BYTES // WORD.itemsize
+_ZEROS = memoryview(bytes(BLOCK_BYTES))
+# An honest hidden value is under 9 * 2**57 and a little. Shares of such values stay under 2**62.
+_MAX_HIDDEN = 10 << (MASK_BITS - 1)
+
+
+def leak(plan: Plan) -> float:
+    """The most that one update's masks give away, as a statistical distance."""
+    return sum(2 * SCALE * part.bound * math.sqrt(part.length + PADDING) for part in plan.parts) / (1 << MASK_BITS)
+
+
+@dataclass(frozen=True)
+class SharesVeil:
+    """An update's words are the values of each part, and then the padding of each part."""
+
+    seats: int
+
+    @property
+    def quorum(self) -> int:
+        return QUORUMS[self.seats]
+
+    def update_bytes(self, plan: Plan) -> int:
+        return WORD.itemsize * (_values(plan) + PADDING * len(plan.parts))
+
+    def sum_bytes(self, plan: Plan) -> int:
+        return WORD.itemsize * _values(plan)
+
+    def hide(
+        self, vectors: Vectors, plan: Plan, pieces: Sequence[bytes], context: bytes, entropy: Entropy
+    ) -> tuple[bytes, Iterator[bytes]]:
+        if leak(plan) > MAX_LEAK:
+            raise ValueError("the plan's bounds are too wide for the masks to hide; split its values into limbs")
+        if any(vectors[part.name].shape != (part.length,) for part in plan.parts):
+            raise ValueError("the vectors do not have the plan's lengths")
+        ephemeral = X25519PrivateKey.from_private_bytes(entropy(32))
+        public = ephemeral.public_key().public_bytes_raw()
+        masks = [_Mask(ephemeral, piece_key, piece, public, context) for piece, piece_key in enumerate(pieces)]
+        values = [vectors[part.name] for part in plan.parts]
+        words = np.concatenate([*values, *map(_padding, values, plan.parts)], dtype=WORD)
+
+        def blocks() -> Iterator[bytes]:
+            for start in range(0, len(words), _BLOCK):
+                block = SCALE * words[start : start + _BLOCK]
+                for mask, point in zip(masks, POINTS, strict=False):
+                    mask.add_to(block, point)
+                yield block.tobytes()
+
+        return public, blocks()
+
+    def check(self, update: Hidden, plan: Plan, seat: Seat, inputs: bytes) -> bytes:
+        """One share for all parts: their excesses are mixed by weights that the trainer could not foresee."""
+        excess = [-((SCALE * part.bound) ** 2) for part in plan.parts]
+        spans = list(enumerate(_spans(plan)))
+        for start, block in self._share(update, plan, seat):
+            for place, span in spans:
+                if span.start < start + len(block) and span.stop > start:
+                    share, _ = _overlap(block, start, span)
+                    excess[place % len(plan.parts)] += exact_dot(share, share)
+        weights = (int.from_bytes(digest("part weight", inputs, update.sha256, part.name)) for part in plan.parts)
+        mixed = sum(weight * amount for weight, amount in zip(weights, excess, strict=True))
+        return _blind(mixed, seat, "bound", inputs, update)
+
+    def score(
+        self, updates: Sequence[Hidden], references: Sequence[frozenset[int]], plan: Plan, seat: Seat, inputs: bytes
+    ) -> list[tuple[bytes, bytes]]:
+        assert plan.scoring is not None
+        span, progress = _spans(plan)[plan.parts.index(plan.scoring.part)], plan.scoring.progress
+
+        def scored(place: int) -> Iterator[tuple[Integers, slice]]:
+            return (_overlap(block, start, span) for start, block in self._share(updates[place], plan, seat))
+
+        # A sum of shares outgrows a word, so each reference is kept as high and low halves.
+        sums = {group: np.zeros((2, len(span)), np.int64) for group in set(references)}
+        for group, (high, low) in sums.items():
+            for place in group:
+                for share, where in scored(place):
+                    high[where] += share >> LOW_BITS
+                    low[where] += share & LOW
+
+        results = []
+        for place, (update, group) in enumerate(zip(updates, references, strict=True)):
+            high, low = sums[group]
+            along = agreement = 0
+            for share, where in scored(place):
+                if progress is not None:
+                    along += SCALE * exact_dot(share, progress[where])
+                agreement += (exact_dot(share, high[where]) << LOW_BITS) + exact_dot(share, low[where])
+                if place in group:
+                    agreement -= exact_dot(share, share)
+            results.append(
+                (_blind(along, seat, "progress", inputs, update), _blind(agreement, seat, "reference", inputs, update))
+            )
+        return results
+
+    def add(self, updates: Iterable[Hidden], plan: Plan, seat: Seat) -> Iterator[bytes]:
+        total = np.zeros(_values(plan), WORD)  # padding never enters a sum
+        for update in updates:
+            for start, block in self._share(update, plan, seat):
+                share, where = _overlap(block, start, range(len(total)))
+                total[where] += share
+        return (total[start : start + _BLOCK].tobytes() for start in range(0, len(total), _BLOCK))
+
+    def open_number(self, shares: Mapping[int, bytes]) -> Opened[int] | None:
+        opened = open_parabola({seat: int.from_bytes(share) for seat, share in shares.items()}, self.quorum)
+        if opened is None:
+            return None
+        # Rounded away from zero, so that no excess is taken for none.
+        size = -(-abs(opened.value) // SCALE**2)
+        return Opened(size if opened.value > 0 else -size, opened.liars)
+
+    def open_sum(self, shares: Mapping[int, Iterable[bytes]], plan: Plan) -> Opened[Vectors] | None:
+        words, unreadable = {}, set()
+        for seat, blocks in shares.items():
+            try:
+                words[seat] = np.frombuffer(b"".join(blocks), WORD)
+            except MalformedError:
+                unreadable.add(seat)
+        opened = open_line(words)
+        if opened is None:
+            return None
+        # A cheat's words need not be multiples of SCALE. Rounding keeps its effect within its bound.
+        total = (opened.value + SCALE // 2) // SCALE
+        vectors = {
+            part.name: total[span.start : span.stop] for part, span in zip(plan.parts, _spans(plan), strict=False)
+        }
+        return Opened(vectors, opened.liars | unreadable)
+
+    def _share(self, update: Hidden, plan: Plan, seat: Seat) -> Iterator[tuple[int, Integers]]:
+        """This seat's share of an update, as blocks with the place of their first word."""
+        masks = {
+            piece: _Mask(
+                X25519PrivateKey.from_private_bytes(key),
+                update.ephemeral_key,
+                piece,
+                update.ephemeral_key,
+                update.context,
+            )
+            for piece, key in seat.piece_keys.items()
+        }
+        start, length = 0, self.update_bytes(plan) // WORD.itemsize
+        for data in update.blocks():
+            if start == length or len(data) != WORD.itemsize * min(_BLOCK, length - start):
+                raise MalformedError("the update does not have the plan's length")
+            block = np.frombuffer(data, WORD).copy()
+            if block.min() < -_MAX_HIDDEN or block.max() > _MAX_HIDDEN:
+                raise MalformedError("a hidden value is out of range")
+            for piece, mask in masks.items():
+                mask.add_to(block, POINTS[seat.index] - POINTS[piece])
+            yield start, block
+            start += len(block)
+        if start != length:
+            raise MalformedError("the update is shorter than the plan's length")
+
+
+class _Mask:
+    """One piece's mask for one update: an AES-CTR stream, which either end of the key agreement can make."""
+
+    def __init__(self, own: X25519PrivateKey, other: bytes, piece: int, ephemeral_key: bytes, context: bytes) -> None:
+        try:
+            secret = own.exchange(X25519PublicKey.from_public_bytes(other))
+        except ValueError as error:
+            raise MalformedError("the key agreement failed") from error
+        seed = derive(secret, "mask", context, piece, ephemeral_key)
+        self._stream = Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor()
+        self._keystream = np.empty(_BLOCK, WORD)
+
+    def add_to(self, block: Integers, factor: int) -> None:
+        self._stream.update_into(_ZEROS[: block.nbytes], self._keystream.data.cast("B"))
+        add_mask(block, self._keystream, factor)
+
+
+def _blind(product: int, seat: Seat, question: str, inputs: bytes, update: Hidden) -> bytes:
+    """Add a share of zero, so that the parabola tells nothing but its value.
+
+    It comes from the piece keys, since a trainer knows its own seeds and could strip those off.
+    `inputs` covers the round and the hashes of both operands.
+    """
+    point = POINTS[seat.index]
+    for piece, key in seat.piece_keys.items():
+        noise = int.from_bytes(derive(key, "blind", question, inputs, update.context, update.sha256, length=48))
+        product += (POINTS[piece] - point) * point * noise
+    return (product % PRIME).to_bytes(NUMBER_BYTES)
+
+
+def _padding(values: Integers, part: Part) -> Integers:
+    """What brings the squared length to exactly the bound's, so that the check opens a constant."""
+    slack, padding = max(part.bound**2 - exact_dot(values, values), 0), np.zeros(PADDING, np.int64)
+    for place in range(PADDING):
+        padding[place] = root = math.isqrt(slack)
+        slack -= root**2
+    return padding
+
+
+def _values(plan: Plan) -> int:
+    return sum(part.length for part in plan.parts)
+
+
+def _spans(plan: Plan) -> list[range]:
+    """Where each part's values lie among the words, and then where each part's padding does."""
+    spans, start = [], 0
+    for length in [part.length for part in plan.parts] + [PADDING] * len(plan.parts):
+        spans.append(range(start, start + length))
+        start += length
+    return spans
+
+
+def _overlap(block: Integers, start: int, span: range) -> tuple[Integers, slice]:
+    """The words of a block that fall in `span`, and their places within it."""
+    first = max(span.start, start)
+    last = max(min(span.stop, start + len(block)), first)
+    return block[first - start : last - start], slice(first - span.start, last - span.start)
