@@ -1,1 +1,1 @@
-"""Federated learning with no server."""
+"""Federated learning with no server. The Python API is `veilsum.api`."""

@@ -14,7 +14,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from veilsum_aggregator.encoding.gauge import Gauge, Histogram, histogram_part
+from veilsum_aggregator.encoding.gauge import Gauge, Histogram, histogram_part, mark
+from veilsum_aggregator.encoding.rounding import length_of, quantise
 from veilsum_aggregator.model.plan import Integers, Part, Plan, Scoring, Vectors
 from veilsum_aggregator.model.state import Arrays, State
 from veilsum_aggregator.model.wire import MalformedError
@@ -107,6 +108,27 @@ class TrainingJob:
         if not 0 < largest < math.inf:
             return None
         return np.asarray(np.rint(moved / largest * _PROGRESS_STEPS), np.int64)
+
+
+def encode_update(changes: Arrays, rows: int, plan: Plan, rng: np.random.Generator) -> Vectors:
+    """A trainer's vectors, from its flat change to each group of tensors."""
+    parts = {part.name: part for part in plan.parts}
+    vectors: dict[str, Integers] = {}
+
+    def gauged(name: str, values: NDArray[np.float64]) -> None:
+        length = length_of(values)
+        # A part with no limit yet cannot travel, which after calibration is clipping too.
+        clipped = length > 0 and not plan.preparatory
+        if name in parts:
+            vectors[name], clipped = quantise(values, parts[name], rng)
+        vectors[histogram_part(name).name] = mark(length, clipped)
+
+    gauged(ROWS, np.array([float(rows)]))
+    # The weight that the divisor will hold, even if the row count was clipped.
+    weight = float(vectors[ROWS][0] * parts[ROWS].scale) if ROWS in parts else rows
+    for name, change in sorted(changes.items()):
+        gauged(name, weight * change)
+    return vectors
 
 
 def change_between(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.float64]:

@@ -20,6 +20,7 @@ class Member:
     active: bool = True
     earned_wei: int = 0
     slashed_wei: int = 0
+    withdrawn_wei: int = 0
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Ledger:
         self.step = Step.FORMING
         self.deadline = 0
         self.ending: Ending | None = None
+        self.ended_at = 0
         self._federation = digest("federation", chain_id, address, created.charter_hash)
 
     @property
@@ -77,6 +79,8 @@ class Ledger:
                 self.members[event.member].active = False
             case events.Slashed() if event.member in self.members:
                 self.members[event.member].slashed_wei += event.amount_wei
+            case events.Withdrawn() if event.member in self.members:
+                self.members[event.member].withdrawn_wei += event.amount_wei
             case events.Seated():
                 self._seat(event)
             case events.RoundBegan():
@@ -91,6 +95,7 @@ class Ledger:
                 self.round = None
             case events.Ended():
                 self.round, self.step, self.ending = None, Step.ENDED, event.ending
+                self.ended_at = entry.at
 
     def _join(self, event: events.Joined) -> None:
         member = self.members[event.member] = Member(len(self.members), event.validator)

@@ -104,7 +104,7 @@ class Transcript:
         if topic is None or message.inputs != self.inputs[topic]:
             return
         if topic == Topic.UPDATE:
-            allowed = sender in self.cohort and not self._submissions_closed
+            allowed = sender in self.cohort and not self.submissions_closed
         elif topic == Topic.VOTE:
             allowed = True  # the seats may change before the vote, so signers are sifted when counted
         else:
@@ -141,7 +141,7 @@ class Transcript:
         return decode(self.scheme.viewing_key.unseal_body(message.body, message.inputs, sender), kind)
 
     @property
-    def _submissions_closed(self) -> bool:
+    def submissions_closed(self) -> bool:
         return Topic.BOUND in self.inputs or Topic.ABANDON in self.inputs
 
     def _advance(self) -> None:
@@ -149,7 +149,7 @@ class Transcript:
             return
         if Topic.DRAW in self.inputs and Topic.UPDATE not in self.inputs:
             self._try_draw()
-        if not self._submissions_closed:
+        if not self.submissions_closed:
             self._try_close_submissions()
         if Topic.BOUND in self.inputs and not self.passed:
             self._try_close_bound()

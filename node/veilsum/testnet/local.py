@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPException
+from pathlib import Path
 from typing import Any, Literal
 
 from veilsum.errors import ServiceError
@@ -38,6 +39,7 @@ class Testnet:
     chain: Chain
     rpc_url: str
     ipfs_api: str
+    scratch: Path  # a private folder that goes with the testnet, however the run ends
 
     def fund(self, address: str, amount_wei: int) -> None:
         """Set the balance of an account."""
@@ -70,7 +72,7 @@ def local_testnet(chain: Chain, progress: Progress) -> Iterator[Testnet]:
         if chain == "anvil":
             # Its --quiet would have hidden the port too.
             _call(rpc_url, "anvil_setLoggingEnabled", False)
-        yield Testnet(chain, rpc_url, ipfs_api)
+        yield Testnet(chain, rpc_url, ipfs_api, group.folder)
 
 
 def _start_ganache(group: ProcessGroup, progress: Progress) -> Service:

@@ -38,6 +38,10 @@ _VERSION_TIMEOUT_S = 10
 _FETCH_TIMEOUT_S = 900
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("VEILSUM_CACHE") or platformdirs.user_cache_dir("veilsum")).expanduser().absolute()
+
+
 def find(name: Program, progress: Progress) -> Path:
     """Return a program's executable or, for ganache, the package folder for Node.js to load."""
     if sys.platform not in ("linux", "darwin"):
@@ -132,7 +136,7 @@ def _cached(key: str, description: str, install: Callable[[Path, Path], None], p
 
     The folder appears by a rename, so one that exists is complete.
     """
-    cache = Path(os.environ.get("VEILSUM_CACHE") or platformdirs.user_cache_dir("veilsum")).expanduser().absolute()
+    cache = cache_folder()
     # A home folder may be shared by machines of different kinds.
     programs = cache / f"programs-{sys.platform}-{platform.machine()}"
     destination = programs / key

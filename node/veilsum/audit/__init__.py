@@ -1,0 +1,1 @@
+"""Replaying a federation from its record, trusting no member."""

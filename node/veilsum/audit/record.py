@@ -1,0 +1,55 @@
+"""What an audit reads: a contract's history, and the blobs that it names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from veilsum.chain.history import EMPTY_HASH, Log, extend_hash
+from veilsum.chain.signatures import Domain
+from veilsum.errors import InputError
+from veilsum.ipfs.blobs import Blobs
+from veilsum_aggregator.encoding.sealing import ViewingKey
+from veilsum_aggregator.model.events import Created
+from veilsum_aggregator.model.wire import MalformedError
+from veilsum_aggregator.round.ledger import Ledger
+
+_KEY_PREFIX = "veilsum-viewing-key-1:"
+
+
+@dataclass(frozen=True)
+class Record:
+    domain: Domain
+    creation_code: bytes
+    history_hash: bytes  # as the contract reports it
+    logs: Sequence[Log]
+    viewing_key: ViewingKey
+    blobs: Blobs
+
+    def empty_ledger(self) -> Ledger:
+        """A ledger to feed the logs to, provided that they are the whole history."""
+        if extend_hash(EMPTY_HASH, self.logs) != self.history_hash:
+            raise MalformedError("the events do not add up to the contract's history hash: one is missing or changed")
+        if not self.logs or not isinstance(created := self.logs[0].entry().event, Created):
+            raise MalformedError("the history does not begin with the federation's creation")
+        return Ledger(self.domain.chain_id, self.domain.address, created)
+
+
+def write_viewing_key(path: Path, key: ViewingKey) -> None:
+    path.touch(0o600, exist_ok=False)
+    path.write_text(f"{_KEY_PREFIX}{key.secret.hex()}\n")
+
+
+def read_viewing_key(path: Path) -> ViewingKey:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            prefix, colon, digits = file.read(256).strip().partition(":")
+        secret = bytes.fromhex(digits)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the viewing key {path}: {error.strerror}. Name it with --viewing-key."
+        ) from error
+    except ValueError:
+        prefix, colon, secret = "", "", b""
+    if prefix + colon != _KEY_PREFIX or len(secret) != 32:
+        raise InputError(f"{path} is not a viewing key. That is one line which begins with {_KEY_PREFIX}")
+    return ViewingKey(secret)

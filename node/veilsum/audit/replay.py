@@ -1,0 +1,135 @@
+"""Run every round again from the record, with the validators' own code, and compare."""
+
+from collections.abc import Iterable, Sequence
+
+from veilsum.audit.record import Record
+from veilsum.audit.report import AuditReport, Finding
+from veilsum.chain import abi
+from veilsum.chain.history import Log
+from veilsum.charter.meaning import scheme_of, terms_of
+from veilsum.charter.settings import Charter
+from veilsum.ipfs.kubo import BlobUnavailableError
+from veilsum_aggregator.model import events
+from veilsum_aggregator.model.events import Entry
+from veilsum_aggregator.model.messages import BlobRef, Message, Topic, VoidReason
+from veilsum_aggregator.model.state import Checkpoint
+from veilsum_aggregator.model.wire import MalformedError, decode
+from veilsum_aggregator.round.ledger import Round
+from veilsum_aggregator.round.settle import settle
+from veilsum_aggregator.round.transcript import Transcript
+
+
+def replay(record: Record) -> AuditReport:
+    report = AuditReport(federation=record.domain.address, history_hash=record.history_hash.hex())
+    try:
+        _Replay(record, report).run()
+    except (MalformedError, BlobUnavailableError) as error:
+        report.findings.append(Finding(f"The record cannot be replayed: {error}"))
+    report.ok = not report.findings
+    return report
+
+
+class _Replay:
+    def __init__(self, record: Record, report: AuditReport) -> None:
+        self.record, self.report, self.blobs = record, report, record.blobs
+        self.ledger = record.empty_ledger()
+        self._set_hash = b""
+        created = self.ledger.created
+        if not record.creation_code.startswith(abi.BYTECODE):
+            report.findings.append(Finding("The contract was not deployed from Veilsum's bytecode."))
+        charter = Charter.decode(self.blobs.load(created.charter), created.charter_hash)
+        self.checkpoint: Checkpoint | None = self.blobs.load_checkpoint(created.checkpoint, created.model_hash)
+        self.scheme = scheme_of(charter, self.checkpoint.state, record.viewing_key)
+        if terms_of(charter, self.scheme, self.checkpoint.state) != created.terms:
+            report.findings.append(Finding("The contract's terms are not those of the charter.", party=created.founder))
+
+    def run(self) -> None:
+        for entry in map(Log.entry, self.record.logs):
+            round_ = self.ledger.round
+            self.ledger.apply(entry)
+            if round_ is not None:
+                self._check(round_, entry)
+        self.report.model_hash = self.ledger.model_hash.hex()
+        self.report.ending = None if self.ledger.ending is None else self.ledger.ending.name.lower()
+
+    def _check(self, round_: Round, entry: Entry) -> None:
+        def find(what: str, party: str | None = None) -> None:
+            self.report.findings.append(Finding(what, round_.number, party, entry.transaction))
+
+        try:
+            match event := entry.event:
+                case events.Posted() if self.record.domain.signer(event.message) != event.sender:
+                    find("A message does not bear its sender's signature.", event.sender)
+                case events.SetFixed():
+                    if not self._has_quorum(round_, Topic.SET, event.inputs, event.set_hash, event.signatures):
+                        find("The set was fixed without a quorum's signatures.")
+                    self._set_hash = event.set_hash
+                case events.Finalized():
+                    if not self._has_quorum(round_, Topic.VOTE, self._set_hash, event.outcome.vote(), event.signatures):
+                        find("The round was finalised without a quorum's signatures.")
+                    for what, party in self._check_outcome(round_, event.outcome, entry):
+                        find(what, party)
+                case events.Voided():
+                    self.report.void_rounds += 1
+                    due = self._transcript(round_).expected.get(Topic.ABANDON)
+                    if event.reason != VoidReason.LATE and due != bytes([event.reason]):
+                        find("The committee abandoned a round for a reason that its messages do not bear out.")
+        except (MalformedError, BlobUnavailableError) as error:
+            find(f"The round cannot be replayed: {error}")
+            self.checkpoint = None
+
+    def _transcript(self, round_: Round) -> Transcript:
+        before = self.checkpoint or self.blobs.load_checkpoint(round_.checkpoint, round_.model_hash)
+        return Transcript(self.scheme, round_, before).follow()
+
+    def _check_outcome(self, round_: Round, outcome: events.Outcome, entry: Entry) -> Iterable[tuple[str, str | None]]:
+        transcript = self._transcript(round_)
+        self.checkpoint = None  # each round starts from what the chain says, so that one fault is found once
+        if Topic.SUM not in transcript.inputs:
+            yield "The fixed set is not the one that the recorded shares and the rule lead to.", None
+            return
+        shares = {}
+        needed = {sender: transcript.submissions[sender].blob for sender in transcript.passed}
+        for sender, blob in needed.items():
+            if problem := self._unavailability(blob):
+                yield f"An update is not available: {problem}", sender
+        for seat, blob in transcript.sum_shares.items():
+            if problem := self._unavailability(blob):
+                yield f"A share of the sum is not available: {problem}", round_.seats[seat]
+            else:
+                shares[seat] = self.blobs.read(blob)
+        opened = self.scheme.veil.open_sum(shares, transcript.plan)
+        if opened is None:
+            yield "The recorded shares do not open to a sum.", None
+            return
+
+        settlement = settle(transcript, opened.value)
+        faults = [*settlement.payouts.faults.items(), *((round_.seats[s], "a false sum share") for s in opened.liars)]
+        self.report.outvoted += [
+            Finding(f"It sent {what}.", round_.number, who, entry.transaction) for who, what in faults
+        ]
+        due = settlement.outcome(decode(outcome.checkpoint, BlobRef))
+        if due.model_hash != outcome.model_hash:
+            yield "The model that was signed is not the one that the recorded shares give.", None
+        elif self.blobs.load(outcome.checkpoint) != settlement.after.encode():
+            yield "The checkpoint on IPFS is not the one that the round gives.", None
+        elif (due.payees, due.amounts_wei) != (outcome.payees, outcome.amounts_wei):
+            yield "The payouts are not those that the round earned.", None
+        elif due.cuts != outcome.cuts:
+            yield "The stakes that were cut are not those of the proven faults.", None
+        elif due.last != outcome.last:
+            yield "The outcome is wrong about whether the job is finished.", None
+        else:
+            self.checkpoint = settlement.after
+            self.report.rounds += not transcript.plan.preparatory
+
+    def _unavailability(self, blob: BlobRef) -> str | None:
+        try:
+            self.blobs.fetch(blob)
+        except BlobUnavailableError as error:
+            return str(error)
+        return None
+
+    def _has_quorum(self, round_: Round, topic: Topic, inputs: bytes, body: bytes, signatures: Sequence[bytes]) -> bool:
+        signers = {self.record.domain.signer(Message(round_.number, topic, inputs, body, s)) for s in signatures}
+        return len(signers & set(self.ledger.seats)) >= self.ledger.terms.quorum

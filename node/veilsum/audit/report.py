@@ -1,0 +1,22 @@
+"""What an audit concludes."""
+
+import msgspec
+
+
+class Finding(msgspec.Struct, frozen=True):
+    what: str
+    chain_round: int | None = None
+    party: str | None = None
+    transaction: str | None = None
+
+
+class AuditReport(msgspec.Struct):
+    ok: bool = False
+    rounds: int = 0  # rebuilt and found right, not counting calibration
+    void_rounds: int = 0
+    findings: list[Finding] = []  # where the record is wrong or incomplete
+    outvoted: list[Finding] = []  # misbehaviour that the protocol withstood
+    federation: str | None = None
+    ending: str | None = None  # None while it is running
+    model_hash: str | None = None
+    history_hash: str | None = None

@@ -1,0 +1,34 @@
+"""The contract's events as the chain holds them, and their running hash."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import msgspec
+from eth_hash.auto import keccak
+
+from veilsum.chain import abi
+from veilsum_aggregator.model.events import Entry
+from veilsum_aggregator.model.wire import Bytes32
+
+EMPTY_HASH = bytes(32)
+_Whole = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
+
+
+class Log(msgspec.Struct, frozen=True):
+    block: _Whole
+    transaction: Annotated[str, msgspec.Meta(pattern=r"\A0x[0-9a-f]{64}\Z")]
+    selector: Bytes32
+    prior: _Whole  # the block of the event before it
+    time: _Whole
+    data: bytes
+
+    def entry(self) -> Entry:
+        return Entry(abi.decode_event(self.selector, self.data), self.time, self.transaction)
+
+
+def extend_hash(history_hash: bytes, logs: Iterable[Log]) -> bytes:
+    for log in logs:
+        history_hash = keccak(
+            history_hash + log.selector + log.prior.to_bytes(32) + log.time.to_bytes(32) + keccak(log.data)
+        )
+    return history_hash

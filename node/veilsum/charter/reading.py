@@ -1,0 +1,115 @@
+"""From a TOML file and overrides to a charter, or to one message that says what is wrong."""
+
+import difflib
+import hashlib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+
+from veilsum.charter.settings import KINDS, Charter
+from veilsum.errors import InputError
+
+MAX_FILE_BYTES = 64 * 1024
+_MAX_WEI = 2**95  # half of what the contract's counters hold, which leaves room for cuts and top-ups
+_TRAINING_KEYS = ("algorithm", "model", "lr", "batch_size", "epochs", "sample", "room")
+
+
+def read_settings(path: Path | None, *overrides: Mapping[str, object]) -> dict[str, object]:
+    """The keys that were given, each checked by itself. Later ones win, and None stands for not given."""
+    settings = _checked(_read_file(path), f"In {path}, ") if path else {}
+    for given in overrides:
+        settings |= _checked({key: value for key, value in given.items() if value is not None}, "")
+    return settings
+
+
+def make_charter(settings: Mapping[str, object]) -> Charter:
+    """The one place that refuses combinations which cannot keep their promise."""
+    charter = msgspec.convert(settings, Charter)
+    if charter.job == "stats":
+        if unused := [key for key in _TRAINING_KEYS if key in settings]:
+            raise InputError(f"job=stats trains nothing, so {unused[0]} has no meaning. Leave it out.")
+        if settings.get("rounds", 1) != 1:
+            raise InputError(
+                "job=stats takes one round, since two sums of the same data could be subtracted. Leave rounds out."
+            )
+        if not charter.column:
+            raise InputError("job=stats needs a column. Add --set column=NAME.")
+        charter = msgspec.structs.replace(charter, rounds=1)
+    elif charter.column:
+        raise InputError("column belongs to job=stats. Add --set job=stats, or leave column out.")
+    if charter.task and "model" in settings:
+        raise InputError("A task file brings its own model(). Leave out either the task or the model.")
+    if charter.sample > 1 and (charter.sample < 3 or not charter.sample.is_integer()):
+        raise InputError(f"sample={charter.sample:g} is neither a share up to 1 nor a whole number of 3 or more.")
+    if not 0 < charter.stake_wei <= _MAX_WEI >> 16:
+        raise InputError(f"stake_wei must be from 1 to {_MAX_WEI >> 16}, not {charter.stake_wei}.")
+    if charter.reward_wei * (charter.rounds + 1) > _MAX_WEI:
+        raise InputError(f"reward_wei for all rounds comes to more than {_MAX_WEI}. Lower reward_wei or rounds.")
+    return charter
+
+
+def task_source(path: Path) -> tuple[bytes, str]:
+    """A task file's bytes, and the hash that a charter pins."""
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the task file {path}: {error.strerror}. Check the path.") from error
+    return source, hashlib.sha256(source).hexdigest()
+
+
+def _read_file(path: Path) -> dict[str, object]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise InputError(f"{path} is over {MAX_FILE_BYTES} bytes, so it is not a charter. Data go in --data.")
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the charter {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"The charter {path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f'The charter {path} is not TOML: {error}. Write lines like rule = "none".') from error
+
+
+def _checked(given: Mapping[str, object], where: str) -> dict[str, object]:
+    settings: dict[str, object] = {}
+    for spelling, value in given.items():
+        key = spelling.strip().lower().replace("-", "_")
+        if key not in KINDS:
+            raise InputError(f"{where}{spelling[:80]!r} is not a charter key. {_remedy(key, value)}")
+        if key in settings:
+            raise InputError(f"{where}{key} is given twice. Keep one.")
+        try:
+            settings[key] = msgspec.convert(_tidied(key, value), KINDS[key], strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            wanted = get_args(KINDS[key])[1].description
+            raise InputError(f"{where}{key} must be {wanted}, not {repr(value)[:80]}.") from error
+    return settings
+
+
+def _tidied(key: str, value: object) -> object:
+    if key == "column":
+        return str(value).strip() if isinstance(value, str | int) else value
+    if isinstance(value, bool):
+        return None  # or true would pass for 1
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    if text.startswith(".") and key in ("lr", "sample"):
+        return f"0{text}"
+    # Through a float, a long amount of wei would lose its last digits.
+    return int(text) if key.endswith("_wei") and text.isdecimal() and len(text) < 40 else text
+
+
+def _remedy(key: str, value: object) -> str:
+    if isinstance(value, dict):
+        return "A charter has no [sections]: put its keys at the top."
+    if key in ("peers", "validators", "data", "split", "seed", "chain", "attack", "out"):
+        return f"Use the option --{key}."
+    if close := difflib.get_close_matches(key[:80], KINDS, 1):
+        return f"Did you mean {close[0]}?"
+    return f"The keys are {', '.join(KINDS)}."

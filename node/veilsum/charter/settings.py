@@ -1,0 +1,76 @@
+"""The charter's keys, with their defaults and limits."""
+
+import hashlib
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from veilsum_aggregator.model.wire import MalformedError
+
+ETHER = 10**18
+_YEAR_S = 365 * 24 * 3600
+
+
+def _whole(least: int, most: int) -> Meta:
+    return Meta(ge=least, le=most, description=f"a whole number from {least} to {most}")
+
+
+_Seconds = Annotated[int, _whole(1, _YEAR_S)]
+_Wei = Annotated[int, Meta(ge=0, description="a whole number of wei, 0 or more")]
+
+
+class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Each description completes the sentence "KEY must be ..."."""
+
+    version: Annotated[Literal[1], Meta(description="1, the only charter format that this release reads")] = 1
+    job: Annotated[Literal["train", "stats"], Meta(description="train or stats")] = "train"
+    privacy: Annotated[Literal["shares"], Meta(description="shares")] = "shares"
+    rule: Annotated[Literal["agreement", "none"], Meta(description="agreement or none")] = "agreement"
+
+    algorithm: Annotated[Literal["fedavg"], Meta(description="fedavg")] = "fedavg"
+    model: Annotated[
+        str, Meta(pattern=r"\A(linear|mlp:[1-9][0-9]{0,3})\Z", description="linear, or mlp:WIDTH up to mlp:9999")
+    ] = "mlp:200"
+    task: Annotated[str, Meta(pattern=r"\A([0-9a-f]{64})?\Z", description="the SHA-256 of a task file")] = ""
+    rounds: Annotated[int, _whole(1, 100_000)] = 10
+    lr: Annotated[float, Meta(gt=0, le=1e6, description="a number above 0, up to 1e6")] = 0.1
+    batch_size: Annotated[int, _whole(1, 2**30)] = 32
+    epochs: Annotated[int, _whole(1, 10_000)] = 1
+    sample: Annotated[
+        float, Meta(gt=0, le=1e6, description="a share of the trainers (above 0, up to 1), or their number")
+    ] = 1.0
+    room: Annotated[float, Meta(ge=1, le=1000, description="a number from 1 to 1000")] = 16.0
+    column: Annotated[str, Meta(max_length=200, description="a column's name or number")] = ""
+
+    seats: Annotated[Literal[3, 4, 5], Meta(description="3, 4 or 5")] = 5
+    term_rounds: Annotated[int, _whole(1, 100_000)] = 20
+    submit_s: _Seconds = 3600
+    step_s: _Seconds = 600
+    max_stalls: Annotated[int, _whole(1, 255)] = 3
+
+    stake_wei: _Wei = ETHER
+    cut_percent: Annotated[int, _whole(0, 100)] = 10
+    reward_wei: _Wei = ETHER // 10
+    validator_percent: Annotated[int, _whole(0, 100)] = 20
+    unbonding_s: _Seconds = 7 * 24 * 3600
+
+    def encode(self) -> bytes:
+        """Every key is written out, so that a later change of default leaves a federation as it was."""
+        return msgspec.json.encode(self, order="sorted")
+
+    @property
+    def hash(self) -> bytes:
+        return hashlib.sha256(self.encode()).digest()
+
+    @classmethod
+    def decode(cls, data: bytes, charter_hash: bytes) -> "Charter":
+        if hashlib.sha256(data).digest() != charter_hash:
+            raise MalformedError("the charter does not have the hash that is on chain")
+        try:
+            return msgspec.json.decode(data, type=cls)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise MalformedError(f"this release cannot read the charter: {error}") from error
+
+
+KINDS: dict[str, Any] = {field.name: field.type for field in msgspec.structs.fields(Charter)}

@@ -1,0 +1,1 @@
+"""Parsing and printing. Everything heavy is imported late, so that --help is quick."""

@@ -1,0 +1,58 @@
+"""`veilsum export`."""
+
+import os
+from pathlib import Path
+
+from veilsum.audit.sources import open_record
+from veilsum.charter.settings import Charter
+from veilsum.errors import InputError, RunError
+from veilsum_aggregator.model.state import State
+from veilsum_aggregator.model.wire import MalformedError
+
+
+def export(
+    source: str | Path,
+    output: str | Path,
+    *,
+    rpc: str | None = None,
+    ipfs: str | None = None,
+    viewing_key: str | Path | None = None,
+) -> str:
+    """Write the federation's latest model as safetensors, and return its hash. `source` is as for `audit`."""
+    output = Path(output)
+    if output.is_dir() or not os.access(output.parent, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write {output}. Give -o the name of a file in a folder that exists.")
+    try:
+        with open_record(source, rpc, ipfs, Path(viewing_key) if viewing_key else None) as record:
+            ledger = record.empty_ledger()
+            for log in record.logs:
+                ledger.apply(log.entry())
+            if ledger.model_hash == ledger.created.model_hash:
+                raise RunError(
+                    "The federation has finished no round, so it has no model yet. `veilsum audit` says more."
+                )
+            charter = Charter.decode(record.blobs.load(ledger.created.charter), ledger.created.charter_hash)
+            state = record.blobs.load_checkpoint(ledger.checkpoint, ledger.model_hash).state
+            data = _safetensors(charter, state, {"federation": record.domain.address, "model_hash": state.hash.hex()})
+    except MalformedError as error:
+        raise RunError(f"The record cannot be read: {error}. `veilsum audit` says more.") from error
+    staged = output.with_name(f".{output.name}.{os.getpid()}.partial")
+    try:
+        staged.write_bytes(data)
+        staged.replace(output)
+    finally:
+        staged.unlink(missing_ok=True)
+    return state.hash.hex()
+
+
+def _safetensors(charter: Charter, state: State, metadata: dict[str, str]) -> bytes:
+    # Imported late: only a model needs torch, for dtypes such as bfloat16.
+    if charter.job != "train":
+        from safetensors import numpy
+
+        return numpy.save(dict(state.arrays), metadata)
+    from safetensors import torch
+
+    from veilsum.trainers.tensors import state_dict_of
+
+    return torch.save(state_dict_of(state), metadata | {"format": "pt"})

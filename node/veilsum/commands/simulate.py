@@ -1,0 +1,152 @@
+"""`veilsum simulate`. Options are checked before anything slow is imported, and the job before anything starts."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+import msgspec
+
+from veilsum.charter.reading import make_charter, read_settings, task_source
+from veilsum.errors import InputError, RunError
+from veilsum.simulation.attacks import ATTACKS, assign_roles
+from veilsum.simulation.recipe import Recipe
+from veilsum.simulation.results import PeerReport, RoundReport, Simulation
+from veilsum.simulation.splits import Split
+from veilsum.testnet.local import Chain, local_testnet
+
+if TYPE_CHECKING:
+    from veilsum.simulation.rehearsal import Rehearsal
+
+MAX_PEERS = 2000  # a validator's shares for one round must fit one message
+MAX_VALIDATORS = 64
+_RUNS_FOLDER = Path("veilsum-runs")
+
+
+def simulate(
+    charter: str | Path | None = None,
+    *,
+    peers: int = 10,
+    validators: int | None = None,
+    rounds: int | None = None,
+    data: str | Path | None = None,
+    task: str | Path | None = None,
+    model: str | None = None,
+    split: str = "iid",
+    attacks: Sequence[str] = (),
+    settings: Mapping[str, object] | None = None,
+    chain: Chain = "ganache",
+    seed: int = 0,
+    out: str | Path | None = None,
+    on_round: Callable[[RoundReport], None] = lambda report: None,
+    progress: Callable[[str], None] = lambda line: None,
+) -> Simulation:
+    """Run a federation on a local chain and IPFS node, audit it, and export its model.
+
+    `settings` override the keys of the charter file. Raises InputError before anything has started,
+    ServiceError if the testnet fails, and RunError if the federation stops short.
+    """
+    given = read_settings(Path(charter) if charter else None, settings or {}, {"rounds": rounds, "model": model})
+    if task:
+        given.setdefault("task", task_source(Path(task))[1])
+    elif given.get("task"):
+        raise InputError("The charter pins a task file. Give that file with --task.")
+    validators = _count_validators(peers, validators, given)
+    given.setdefault("seats", min(validators, 5))
+    roles = assign_roles(attacks, peers, validators)
+    if chain not in get_args(Chain):
+        raise InputError(f"--chain must be ganache or anvil, not {chain!r}.")
+    if not 0 <= seed < 2**63:
+        raise InputError(f"--seed must be from 0 to {2**63 - 1}, not {seed}.")
+    source, task_file = None if data is None else str(data), Path(task).absolute() if task else None
+    recipe = Recipe(make_charter(given), peers, source, task_file, Split.parse(split), seed)
+    if out:
+        _require_unused(Path(out))
+
+    from veilsum.charter.meaning import GUARANTEES
+    from veilsum.simulation.rehearsal import Rehearsal
+    from veilsum.simulation.workers import pooled_trainers
+    from veilsum.simulation.workloads import prepare
+
+    workload = prepare(recipe, progress)
+    origin = workload.first_state()
+    guarantee = GUARANTEES[recipe.charter.seats]
+    with pooled_trainers(workload) as trainers, local_testnet(chain, progress) as testnet:
+        folder = _make_folder(out)
+        cast = [(trainer, ATTACKS[role]) for trainer, role in zip(trainers, roles, strict=True)]
+        with closing(Rehearsal(testnet, workload, origin, cast, validators, folder, on_round)) as rehearsal:
+            address = rehearsal.federation.address
+            progress(f"Federation {address} on {chain}: {peers} peers, {recipe.charter.seats} seats. {guarantee}")
+            try:
+                rehearsal.run()
+            except RunError as error:
+                raise RunError(f"{error} The record so far is in {folder}.") from error
+            rehearsal.withdraw_all()
+    return _conclude(rehearsal, roles, guarantee, folder)
+
+
+def _count_validators(peers: int, validators: int | None, settings: Mapping[str, object]) -> int:
+    if not 3 <= peers <= MAX_PEERS:
+        raise InputError(f"--peers must be from 3 to {MAX_PEERS}, not {peers}: a sum of fewer than 3 hides nothing.")
+    most = min(peers, MAX_VALIDATORS)
+    validators = min(peers, 5) if validators is None else validators
+    if not 3 <= validators <= most:
+        raise InputError(f"--validators must be from 3 to {most} with {peers} peers, not {validators}.")
+    if isinstance(seats := settings.get("seats"), int) and seats > validators:
+        raise InputError(f"{seats} seats need as many validators, not {validators}. Lower seats, or add validators.")
+    return validators
+
+
+def _require_unused(out: Path) -> None:
+    existing = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
+    if not existing.is_dir() or not os.access(existing, os.R_OK | os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write to {out}: {existing} is not a folder that you may change. Give another --out.")
+    if existing == out and any(out.iterdir()):
+        raise InputError(f"{out} is not empty, and a run would mix with what is there. Give a new --out.")
+
+
+def _make_folder(out: str | Path | None) -> Path:
+    if out:
+        Path(out).mkdir(parents=True, exist_ok=True)
+        return Path(out).absolute()
+    _RUNS_FOLDER.mkdir(exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=_RUNS_FOLDER.absolute()))
+
+
+def _conclude(rehearsal: "Rehearsal", roles: Sequence[str], guarantee: str, folder: Path) -> Simulation:
+    from veilsum.commands.audit import audit
+    from veilsum.commands.export import export
+
+    closed, model = rehearsal.recorder.closed, folder / "model.safetensors"
+    rounds = [report for report in closed if report.round and not report.void]
+    peers = [
+        PeerReport(
+            peer=member.number,
+            address=address,
+            role=roles[member.number],
+            validator=member.validator,
+            earned_wei=member.earned_wei,
+            training_reward_wei=rehearsal.recorder.training_reward_wei[address],
+            slashed_wei=member.slashed_wei,
+            withdrawn_wei=member.withdrawn_wei,
+        )
+        for address, member in rehearsal.host.ledger.members.items()
+    ]
+    simulation = Simulation(
+        federation=rehearsal.federation.address,
+        model_hash=export(folder, model),
+        metrics=rounds[-1].metrics,
+        rounds=rounds,
+        calibration=next((report for report in closed if not report.round and not report.void), None),
+        void_rounds=[report for report in closed if report.void],
+        peers=peers,
+        guarantee=guarantee,
+        audit=audit(folder),
+        out=str(folder),
+        model=str(model),
+    )
+    (folder / "result.json").write_bytes(msgspec.json.format(msgspec.json.encode(simulation)))
+    return simulation

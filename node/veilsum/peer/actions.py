@@ -1,0 +1,103 @@
+"""What a peer is given, and what it asks for."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+
+from veilsum_aggregator.model.events import Outcome
+from veilsum_aggregator.model.interfaces import Entropy, Trainer
+from veilsum_aggregator.model.messages import BlobRef, Message, Topic
+from veilsum_aggregator.model.state import State
+from veilsum_aggregator.round.ledger import Ledger
+from veilsum_aggregator.round.transcript import Transcript
+
+
+@dataclass(frozen=True)
+class Peer:
+    address: str
+    trainer: Trainer | None
+    entropy: Entropy
+
+
+@dataclass(frozen=True)
+class View:
+    ledger: Ledger
+    transcript: Transcript | None  # None between rounds, and until the round's checkpoint is here
+    fetched: Set[BlobRef]
+    missing: Mapping[BlobRef, int]  # when each was last found unavailable
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A message's body, and what must be saved with it before it is sent."""
+
+    body: bytes
+    outcome: Outcome | None = None  # what a vote is for
+    seat_key: bytes | None = field(default=None, repr=False)  # the private half of a key that a deal announces
+    memory: State | None = field(default=None, repr=False)
+    opens: bytes | None = None  # the hash of the state from which this helps to open a sum
+    remark: str = ""  # for the peer's own operator
+
+
+class Journal(Protocol):
+    def said(self, round_: int) -> Mapping[int, Message]:
+        """By topic. A peer says one thing on a topic in a round, ever."""
+
+    def outcome(self, round_: int) -> Outcome | None: ...
+
+    def opened_set(self, state_hash: bytes) -> bytes | None: ...
+
+    def seat_key(self, public_key: bytes) -> bytes | None: ...
+
+    def seat_keys_before(self, round_: int) -> Set[bytes]:
+        """The public halves of the seat keys that were made before that round."""
+
+    def memory(self) -> State: ...
+
+
+class BlobAccess(Protocol):
+    def read(self, blob: BlobRef) -> Iterator[bytes]: ...
+
+    def store(self, data: bytes) -> BlobRef: ...
+
+    def store_blocks(self, blocks: Iterable[bytes], plain_bytes: int) -> BlobRef: ...
+
+
+Work: TypeAlias = Callable[[BlobAccess], Draft | None]
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Run `work` off the loop, then sign and journal its draft. Work that gives None awaits another `attempt`."""
+
+    round: int
+    topic: Topic
+    inputs: bytes
+    work: Work
+    attempt: Hashable = None
+
+
+@dataclass(frozen=True)
+class Send:
+    message: Message
+
+
+@dataclass(frozen=True)
+class Erase:
+    seat_keys: Set[bytes]
+
+
+@dataclass(frozen=True)
+class Fetch:
+    blob: BlobRef
+    not_before: int = 0
+
+
+@dataclass(frozen=True)
+class Call:
+    function: str
+    arguments: tuple[object, ...]
+    not_before: int = 0
+
+
+Action: TypeAlias = Compute | Send | Erase | Fetch | Call

@@ -1,0 +1,187 @@
+"""A peer's next actions, from the current view and its journal alone.
+
+Nothing here remembers an earlier call, so a restart takes the same path as any other moment. A
+message is computed once and journalled, and from then on is only ever sent again as it stands.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+
+from veilsum.peer import work
+from veilsum.peer.actions import Action, BlobAccess, Call, Compute, Draft, Erase, Fetch, Journal, Peer, Send, View, Work
+from veilsum_aggregator.model.events import NOBODY, Step
+from veilsum_aggregator.model.interfaces import Seat
+from veilsum_aggregator.model.messages import BlobRef, Topic
+from veilsum_aggregator.model.wire import MalformedError, decode
+from veilsum_aggregator.round.ledger import Ledger, Round
+from veilsum_aggregator.round.transcript import Transcript
+
+_SHARES_TO_OPEN = 3
+_FETCHES_PER_STEP = 4
+_GRACES_PER_STEP = 50  # a seat waits this fraction of a step for a slower one, and as long for each seat before it
+_NO_MORE_ROUNDS = 2**32
+
+
+def decide(peer: Peer, view: View, journal: Journal) -> list[Action]:
+    ledger, member = view.ledger, view.ledger.members.get(peer.address)
+    actions: list[Action] = []
+    if member and member.validator:
+        actions += _erase_spent_keys(peer.address, ledger, journal)
+    if ledger.step == Step.ENDED:
+        return actions
+    if member and ledger.round and (member.active or peer.address in ledger.seats):
+        actions += _Turn(peer, view, ledger.round, journal).actions()
+    return [*actions, Call("moveOn", (), not_before=ledger.deadline + 1)]
+
+
+def _erase_spent_keys(address: str, ledger: Ledger, journal: Journal) -> Iterator[Erase]:
+    if ledger.step == Step.ENDED:
+        spent = journal.seat_keys_before(_NO_MORE_ROUNDS)
+    elif ledger.round and ledger.ceremony:
+        in_use = {ledger.members[address].seat_key, *ledger.round.ceremony.term.seat_keys}
+        spent = journal.seat_keys_before(ledger.round.number) - in_use - set(ledger.ceremony.term.seat_keys)
+    else:
+        return
+    if spent:
+        yield Erase(spent)
+
+
+class _Turn:
+    """One look at a round in progress."""
+
+    def __init__(self, peer: Peer, view: View, round_: Round, journal: Journal) -> None:
+        self.peer, self.view, self.round, self.journal = peer, view, round_, journal
+
+    def actions(self) -> Iterator[Action]:
+        address, transcript = self.peer.address, self.view.transcript
+        if address in self.round.seats:
+            yield from self._deal_keys()
+        if transcript is None:
+            with suppress(MalformedError):
+                yield from self._fetch([decode(self.round.checkpoint, BlobRef)])
+            return
+        if address in transcript.cohort and not transcript.submissions_closed and self._owes(Topic.UPDATE):
+            yield from self._train(transcript)
+        if address in self.round.seats:
+            yield from self._validate(transcript)
+        if address in self.view.ledger.seats and Topic.VOTE in transcript.inputs:
+            yield from self._vote(transcript)
+
+    def _deal_keys(self) -> Iterator[Action]:
+        ceremony, seat_key = self.round.ceremony, self._seat_key()
+        term = ceremony.term
+        # Even once the pieces have started, since a deal is what replaces the seat key.
+        if term.seats.index(self.peer.address) not in ceremony.dealers:
+            yield from self._say(Topic.DEAL, term.inputs, partial(work.deal, self.peer, term))
+        if ceremony.can_confirm and ceremony.pieces is None and seat_key:
+            yield from self._say(Topic.CONFIRM, term.inputs, partial(work.confirm, self.peer, ceremony, seat_key))
+
+    def _train(self, transcript: Transcript) -> Iterator[Action]:
+        def train(blobs: BlobAccess) -> Draft:
+            return work.update(self.peer, transcript, self.journal.memory(), blobs)
+
+        return self._say(Topic.UPDATE, transcript.inputs[Topic.UPDATE], train)
+
+    def _validate(self, transcript: Transcript) -> Iterator[Action]:
+        inputs, fetched, missing = transcript.inputs, self.view.fetched, self.view.missing
+        blobs = {sender: submission.blob for sender, submission in transcript.submissions.items()}
+        # Promise 5: a sum from this state was opened before, and a reorganisation has undone that round.
+        may_open = self.journal.opened_set(transcript.before.state.hash) in (None, transcript.expected.get(Topic.SET))
+
+        if Topic.DRAW in inputs and not transcript.submissions_closed:
+            yield from self._share(transcript, Topic.DRAW, work.draw)
+        if Topic.SUM not in inputs and Topic.ABANDON not in inputs:
+            # Each is tried once, as it arrives. One that passed is tried until it is here.
+            yield from self._fetch(b for sender, b in blobs.items() if b not in missing or sender in transcript.passed)
+            if Topic.BOUND in inputs and all(blob in fetched or blob in missing for blob in blobs.values()):
+                yield from self._share(transcript, Topic.BOUND, work.check, frozenset(fetched))
+            yield from self._endorse(transcript, Topic.REFERENCE)
+            if Topic.SCORE in inputs and all(blobs[sender] in fetched for sender in transcript.passed):
+                yield from self._share(transcript, Topic.SCORE, work.score)
+            if Topic.SET in inputs and may_open:
+                yield from self._endorse(transcript, Topic.SET)
+                set_hash = transcript.expected[Topic.SET]
+                yield from self._certify(transcript, Topic.SET, set_hash, "fix", inputs[Topic.SET], set_hash)
+        if Topic.ABANDON in inputs:
+            yield from self._endorse(transcript, Topic.ABANDON)
+            reason = transcript.expected[Topic.ABANDON]
+            yield from self._certify(transcript, Topic.ABANDON, reason, "abandon", inputs[Topic.ABANDON], reason[0])
+        if Topic.SUM in inputs and transcript.selection and may_open:
+            chosen = [blobs[sender] for sender in transcript.selection.chosen]
+            yield from self._fetch(chosen)
+            if all(blob in fetched for blob in chosen):
+                yield from self._share(transcript, Topic.SUM, work.add)
+
+    def _vote(self, transcript: Transcript) -> Iterator[Action]:
+        yield from self._fetch(transcript.sum_shares.values())
+        shares = {seat: blob for seat, blob in transcript.sum_shares.items() if blob in self.view.fetched}
+        if len(shares) >= _SHARES_TO_OPEN:
+            voting = partial(work.vote, transcript, shares)
+            yield from self._say(Topic.VOTE, transcript.inputs[Topic.VOTE], voting, attempt=frozenset(shares))
+        if outcome := self.journal.outcome(self.round.number):
+            vote = self.journal.said(self.round.number)[Topic.VOTE].body
+            yield from self._certify(transcript, Topic.VOTE, vote, "finalize", outcome)
+
+    def _owes(self, topic: Topic) -> bool:
+        return (self.peer.address, topic) not in self.round.posted
+
+    def _say(self, topic: Topic, inputs: bytes, job: Work, attempt: Hashable = None) -> Iterator[Action]:
+        if not self._owes(topic):
+            return
+        said = self.journal.said(self.round.number).get(topic)
+        if said is None:
+            yield Compute(self.round.number, topic, inputs, job, attempt)
+        elif said.inputs == inputs:
+            yield Send(said)
+        # Otherwise the chain has changed under a message that may be out, and we say no second one.
+
+    def _endorse(self, transcript: Transcript, topic: Topic) -> Iterator[Action]:
+        if topic in transcript.expected:
+            yield from self._say(topic, transcript.inputs[topic], partial(work.endorse, transcript.expected[topic]))
+
+    def _share(
+        self, transcript: Transcript, topic: Topic, job: Callable[..., Draft], *arguments: object
+    ) -> Iterator[Action]:
+        """Say something that takes the piece keys."""
+
+        def with_keys(blobs: BlobAccess) -> Draft | None:
+            seat = self._unlock()
+            return job(transcript, seat, *arguments, blobs) if seat else None
+
+        return self._say(topic, transcript.inputs[topic], with_keys)
+
+    def _certify(
+        self, transcript: Transcript, topic: Topic, body: bytes, function: str, *arguments: object
+    ) -> Iterator[Call]:
+        """Hand a quorum's signatures to the contract: at once if we were the last seat to sign, else in our turn."""
+        ledger = self.view.ledger
+        signers = transcript.signers(topic, body, ledger.seats)
+        if len(signers) < ledger.terms.quorum:
+            return
+        all_spoke = all(seat == NOBODY or (seat, topic) in self.round.posted for seat in ledger.seats)
+        not_before = 0
+        if not all_spoke or list(signers)[-1] != self.peer.address:
+            _, quorum_at = list(signers.values())[ledger.terms.quorum - 1]
+            turn_s = (1 + ledger.seats.index(self.peer.address)) * ledger.terms.step_s // _GRACES_PER_STEP
+            not_before = min(quorum_at + turn_s, ledger.deadline)
+        signatures = [signers[sender][0].signature for sender in sorted(signers)[: ledger.terms.quorum]]
+        yield Call(function, (*arguments, signatures), not_before)
+
+    def _fetch(self, blobs: Iterable[BlobRef]) -> Iterator[Fetch]:
+        pause_s = 1 + self.view.ledger.terms.step_s // _FETCHES_PER_STEP
+        for blob in blobs:
+            if blob not in self.view.fetched:
+                yield Fetch(blob, self.view.missing[blob] + pause_s if blob in self.view.missing else 0)
+
+    def _seat_key(self) -> bytes | None:
+        term = self.round.ceremony.term
+        return self.journal.seat_key(term.seat_keys[term.seats.index(self.peer.address)])
+
+    def _unlock(self) -> Seat | None:
+        ceremony, seat_key = self.round.ceremony, self._seat_key()
+        if ceremony.pieces is None or seat_key is None:
+            return None
+        return ceremony.term.unlock(
+            self.round.seats.index(self.peer.address), seat_key, ceremony.pieces, ceremony.handovers
+        )

@@ -1,0 +1,91 @@
+"""The computing behind each message. It runs off the loop, on parts of the transcript that no longer change."""
+
+from collections.abc import Mapping, Set
+
+from veilsum.peer.actions import BlobAccess, Draft, Peer
+from veilsum_aggregator.model.interfaces import CannotContributeError, Hidden, Seat
+from veilsum_aggregator.model.messages import BlobRef, Submission, Topic
+from veilsum_aggregator.model.state import State
+from veilsum_aggregator.model.wire import MalformedError, encode
+from veilsum_aggregator.round.settle import settle
+from veilsum_aggregator.round.transcript import Transcript
+from veilsum_aggregator.veils import pieces
+
+
+def deal(peer: Peer, term: pieces.Term, blobs: BlobAccess) -> Draft:
+    seat_key = peer.entropy(pieces.KEY_BYTES)
+    handover = term.deal(term.seats.index(peer.address), pieces.public_key(seat_key), peer.entropy)
+    return Draft(encode(handover), seat_key=seat_key)
+
+
+def confirm(peer: Peer, ceremony: pieces.Ceremony, seat_key: bytes, blobs: BlobAccess) -> Draft:
+    term = ceremony.term
+    return Draft(encode(term.confirm(term.seats.index(peer.address), seat_key, ceremony.first_deals)))
+
+
+def draw(transcript: Transcript, seat: Seat, blobs: BlobAccess) -> Draft:
+    return _sealed(transcript, Topic.DRAW, seat, pieces.draw_share(seat, transcript.inputs[Topic.DRAW]))
+
+
+def update(peer: Peer, transcript: Transcript, memory: State, blobs: BlobAccess) -> Draft:
+    assert peer.trainer is not None
+    assert transcript.pieces is not None
+    plan, veil = transcript.plan, transcript.scheme.veil
+    try:
+        vectors, memory = peer.trainer.contribute(transcript.before.state, plan, memory)
+    except CannotContributeError as reason:
+        return Draft(b"", remark=str(reason))  # said aloud, so that nobody waits for it
+    ephemeral_key, blocks = veil.hide(vectors, plan, transcript.pieces, transcript.context(peer.address), peer.entropy)
+    return Draft(encode(Submission(blobs.store_blocks(blocks, veil.update_bytes(plan)), ephemeral_key)), memory=memory)
+
+
+def check(transcript: Transcript, seat: Seat, fetched: Set[BlobRef], blobs: BlobAccess) -> Draft:
+    def share(sender: str) -> bytes | None:
+        if transcript.submissions[sender].blob not in fetched:
+            return None
+        try:
+            hidden = _hidden(transcript, sender, blobs)
+            return transcript.scheme.veil.check(hidden, transcript.plan, seat, transcript.inputs[Topic.BOUND])
+        except MalformedError:
+            return None
+
+    return _sealed(transcript, Topic.BOUND, seat, [share(sender) for sender in transcript.submissions])
+
+
+def score(transcript: Transcript, seat: Seat, blobs: BlobAccess) -> Draft:
+    updates = [_hidden(transcript, sender, blobs) for sender in transcript.passed]
+    inputs = transcript.inputs[Topic.SCORE]
+    shares = transcript.scheme.veil.score(updates, transcript.references, transcript.plan, seat, inputs)
+    return _sealed(transcript, Topic.SCORE, seat, shares)
+
+
+def add(transcript: Transcript, seat: Seat, blobs: BlobAccess) -> Draft:
+    assert transcript.selection is not None
+    plan, veil = transcript.plan, transcript.scheme.veil
+    blocks = veil.add((_hidden(transcript, sender, blobs) for sender in transcript.selection.chosen), plan, seat)
+    return Draft(encode(blobs.store_blocks(blocks, veil.sum_bytes(plan))), opens=transcript.before.state.hash)
+
+
+def vote(transcript: Transcript, sum_shares: Mapping[int, BlobRef], blobs: BlobAccess) -> Draft | None:
+    shares = {seat: blobs.read(blob) for seat, blob in sum_shares.items()}
+    opened = transcript.scheme.veil.open_sum(shares, transcript.plan)
+    if opened is None:
+        return None
+    settlement = settle(transcript, opened.value)
+    outcome = settlement.outcome(blobs.store(settlement.after.encode()))
+    return Draft(outcome.vote(), outcome=outcome)
+
+
+def endorse(body: bytes, blobs: BlobAccess) -> Draft:
+    return Draft(body)
+
+
+def _hidden(transcript: Transcript, sender: str, blobs: BlobAccess) -> Hidden:
+    submission = transcript.submissions[sender]
+    blob = submission.blob
+    return Hidden(transcript.context(sender), submission.ephemeral_key, blob.sha256, lambda: blobs.read(blob))
+
+
+def _sealed(transcript: Transcript, topic: Topic, seat: Seat, shares: object) -> Draft:
+    sender = transcript.round.seats[seat.index]
+    return Draft(transcript.scheme.viewing_key.seal_body(encode(shares), transcript.inputs[topic], sender))

@@ -1,0 +1,1 @@
+"""The I/O around peers: the loop, and the journal."""

@@ -1,0 +1,1 @@
+"""Real peers on a local testnet, with data split among them."""

@@ -1,0 +1,117 @@
+"""Watching a simulation as its rounds close."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import msgspec
+
+from veilsum.audit.run_folder import RunWriter
+from veilsum.chain.history import Log
+from veilsum.ipfs.blobs import Blobs
+from veilsum.ipfs.kubo import BlobUnavailableError
+from veilsum.simulation.results import RoundReport
+from veilsum.simulation.workloads import Workload
+from veilsum_aggregator.model.events import NOBODY, Finalized, Voided
+from veilsum_aggregator.model.messages import BlobRef, Topic, VoidReason
+from veilsum_aggregator.model.wire import decode
+from veilsum_aggregator.round.settle import payouts
+from veilsum_aggregator.round.transcript import Transcript
+
+
+class Recorder:
+    """The host's observer: it keeps the run's folder up to date, and reports each round."""
+
+    def __init__(
+        self,
+        addresses: Sequence[str],
+        workload: Workload,
+        blobs: Blobs,
+        writer: RunWriter,
+        on_round: Callable[[RoundReport], None],
+    ) -> None:
+        self.closed: list[RoundReport] = []
+        self.training_reward_wei: Counter[str] = Counter()
+        self._numbers = {address: number for number, address in enumerate(addresses)}
+        self._workload, self._blobs, self._writer, self._on_round = workload, blobs, writer, on_round
+        self._rounds_done = 0
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        self._began, self._gas = time.perf_counter(), 0
+        self._remarks: dict[str, str] = {}
+
+    def logged(self, logs: Sequence[Log]) -> None:
+        self._writer.append(logs)
+
+    def spent(self, gas: int) -> None:
+        self._gas += gas
+
+    def remarked(self, address: str, remark: str) -> None:
+        self._remarks[address] = remark
+
+    def round_closed(self, transcript: Transcript, closing: Finalized | Voided) -> None:
+        blobs = [*(s.blob for s in transcript.submissions.values()), *transcript.sum_shares.values()]
+        if isinstance(closing, Finalized):
+            blobs.append(decode(closing.outcome.checkpoint, BlobRef))
+        for blob in blobs:  # the folder gets also those that no peer needed
+            with suppress(BlobUnavailableError):
+                self._blobs.fetch(blob)
+        report = self._outline(transcript, sum(blob.size for blob in blobs))
+        if isinstance(closing, Finalized):
+            report = self._with_outcome(report, transcript, closing)
+        else:
+            report = msgspec.structs.replace(report, void=self._why_void(transcript, closing))
+        self.closed.append(report)
+        self._on_round(report)
+        self.restart_clock()  # evaluation and printing are the simulator's, and no part of a round
+
+    def _outline(self, transcript: Transcript, blob_bytes: int) -> RoundReport:
+        silent = transcript.cohort - transcript.submissions.keys() - transcript.dropped.keys()
+        return RoundReport(
+            round=0 if transcript.plan.preparatory else self._rounds_done + 1,
+            chain_round=transcript.round.number,
+            seconds=round(time.perf_counter() - self._began, 3),
+            gas=self._gas,
+            bytes=blob_bytes,
+            accepted=[],
+            rejected=self._by_number(transcript.dropped),
+            absent=self._by_number({a: self._remarks.get(a, "it posted nothing by the deadline") for a in silent}),
+            topped_up=[],
+            scored=bool(transcript.score_shares),
+            clipped=0,
+            cuts={},
+            metrics={},
+        )
+
+    def _with_outcome(self, report: RoundReport, transcript: Transcript, closing: Finalized) -> RoundReport:
+        assert transcript.selection is not None
+        chosen, objections = transcript.selection.chosen, transcript.selection.objections
+        paid = payouts(transcript)
+        self.training_reward_wei.update(paid.training_wei)
+        self._rounds_done += not transcript.plan.preparatory
+        state = self._blobs.load_checkpoint(closing.outcome.checkpoint, closing.outcome.model_hash).state
+        return msgspec.structs.replace(
+            report,
+            accepted=[self._numbers[address] for address in chosen],
+            rejected=self._by_number(transcript.dropped | {a: why for a, why in objections.items() if a not in chosen}),
+            topped_up=[self._numbers[address] for address in chosen if address in objections],
+            clipped=self._workload.clipped(state),
+            cuts=self._by_number(dict(paid.faults)),
+            metrics=self._workload.metrics(state),
+        )
+
+    def _why_void(self, transcript: Transcript, closing: Voided) -> str:
+        if closing.reason == VoidReason.TOO_FEW_POSTED:
+            return f"{len(transcript.submissions)} updates were posted, and a sum needs 3"
+        if closing.reason == VoidReason.TOO_FEW_PASSED:
+            return "too few of the updates passed the bound check"
+        quorum = f"a quorum is {transcript.scheme.veil.quorum} of {len(transcript.round.seats)}"
+        if absent := [str(self._numbers[address]) for address in closing.absent if address != NOBODY]:
+            return f"no answer came from validator {' and '.join(absent)}, and {quorum}"
+        step = "scores" if Topic.SCORE in transcript.inputs else "updates"
+        return f"the validators did not agree on the {step}, and {quorum}"
+
+    def _by_number(self, reasons: dict[str, str]) -> dict[int, str]:
+        return dict(sorted((self._numbers[address], why) for address, why in reasons.items()))

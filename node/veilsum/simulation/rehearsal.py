@@ -1,0 +1,142 @@
+"""A federation on a testnet, from its founding to the last withdrawal."""
+
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+from eth_account import Account
+from eth_account.signers.local import LocalAccount
+
+from veilsum.audit.run_folder import RunWriter
+from veilsum.chain.federation import Federation
+from veilsum.chain.rpc import Rpc
+from veilsum.charter.meaning import scheme_of, terms_of
+from veilsum.errors import RunError
+from veilsum.ipfs.blobs import Blobs
+from veilsum.ipfs.kubo import Kubo
+from veilsum.peer.actions import Action, Journal, Peer, View
+from veilsum.peer.decide import decide
+from veilsum.runtime.host import Host, Participant
+from veilsum.runtime.journal import JournalFile, SqliteJournal
+from veilsum.simulation.attacks import Attack
+from veilsum.simulation.recorder import Recorder
+from veilsum.simulation.results import RoundReport
+from veilsum.simulation.workloads import Workload
+from veilsum.testnet.local import Testnet
+from veilsum_aggregator.encoding.sealing import ViewingKey
+from veilsum_aggregator.model.events import Ending
+from veilsum_aggregator.model.interfaces import Trainer
+from veilsum_aggregator.model.messages import Card
+from veilsum_aggregator.model.state import Checkpoint, State
+from veilsum_aggregator.model.wire import encode
+from veilsum_aggregator.veils.pieces import KEY_BYTES, public_key
+
+_GAS_MONEY_WEI = 10**24
+_INVITES_PER_TRANSACTION = 400
+
+
+class Rehearsal:
+    """The first `validators` peers are validators. Every key comes from the operating system."""
+
+    def __init__(
+        self,
+        testnet: Testnet,
+        workload: Workload,
+        origin: State,
+        cast: Sequence[tuple[Trainer, Attack]],
+        validators: int,
+        out: Path,
+        on_round: Callable[[RoundReport], None],
+    ) -> None:
+        self._testnet, self._charter = testnet, workload.recipe.charter
+        self.viewing_key = ViewingKey(os.urandom(32))
+        self.founder: LocalAccount = Account.create()
+        accounts: list[LocalAccount] = [Account.create() for _ in cast]
+        self.addresses = [account.address.lower() for account in accounts]
+        self.scheme = scheme_of(self._charter, origin, self.viewing_key)
+        with ExitStack() as stack:
+            writer = RunWriter(out, self.viewing_key)
+            kubo = stack.enter_context(closing(Kubo(testnet.ipfs_api)))
+            self.blobs = Blobs(writer.blob_folder, self.viewing_key, kubo, pin=True)
+            self.journal_path = Path(tempfile.mkdtemp(dir=testnet.scratch), "journal.sqlite")
+            journals = stack.enter_context(closing(JournalFile(self.journal_path)))
+
+            self.federation = self._found(origin, validators, writer)
+            self.participants = [
+                self._join(account, SqliteJournal(journals, address), *part)
+                for account, address, part in zip(accounts, self.addresses, cast, strict=True)
+            ]
+            self.federation.transact(self.founder, "start")
+            self.recorder = Recorder(self.addresses, workload, self.blobs, writer, on_round)
+            self.host = stack.enter_context(closing(self.new_host(self.federation)))
+            self._stack = stack.pop_all()
+
+    def new_host(self, federation: Federation) -> Host:
+        # The peers share this machine's cores, so deadlines wait for them, and pass at once when all are idle.
+        return Host(federation, self.scheme, self.blobs, self.participants, self.recorder, self._testnet.advance_to)
+
+    def run(self) -> None:
+        self.recorder.restart_clock()
+        self.host.run()
+        if self.host.ledger.ending != Ending.COMPLETED:
+            raise RunError(self._why_stopped())
+
+    def withdraw_all(self) -> None:
+        """Wait out the unbonding delay, and let everybody take what they are owed."""
+        ledger = self.host.ledger
+        self._testnet.advance_to(ledger.ended_at + ledger.terms.unbonding_s)
+        for participant, member in zip(self.participants, ledger.members.values(), strict=True):
+            if ledger.terms.stake_wei + member.earned_wei > member.slashed_wei:
+                self.federation.transact(participant.account, "withdraw")
+        if self._charter.reward_wei and self.federation.rpc.balance_wei(self.federation.address):
+            self.federation.transact(self.founder, "withdraw")
+        self.host.sync()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _found(self, origin: State, validators: int, writer: RunWriter) -> Federation:
+        terms = terms_of(self._charter, self.scheme, origin)
+        pool_wei = terms.budget_wei * terms.rounds
+        self._testnet.fund(self.founder.address, pool_wei + _GAS_MONEY_WEI)
+        charter = self._charter.hash, self.blobs.store(self._charter.encode())
+        model = origin.hash, self.blobs.store(Checkpoint(origin).encode())
+        self.blobs.fetch(charter[1])
+        rpc = Rpc(self._testnet.rpc_url)
+        federation, code = Federation.deploy(rpc, self.founder, terms, self.addresses[:validators], charter, model)
+        writer.describe(federation.domain, code)
+        federation.transact(self.founder, "fund", pool_wei, value_wei=pool_wei)
+        for first in range(validators, len(self.addresses), _INVITES_PER_TRANSACTION):
+            federation.transact(self.founder, "invite", self.addresses[first : first + _INVITES_PER_TRANSACTION])
+        return federation
+
+    def _join(self, account: LocalAccount, journal: SqliteJournal, trainer: Trainer, attack: Attack) -> Participant:
+        seat_key, stake_wei = os.urandom(KEY_BYTES), self._charter.stake_wei
+        journal.keep_first_seat_key(seat_key)
+        self._testnet.fund(account.address, stake_wei + _GAS_MONEY_WEI)
+        self.federation.transact(account, "join", encode(Card(True, public_key(seat_key))), value_wei=stake_wei)
+        peer = Peer(account.address.lower(), attack.wrap(trainer), os.urandom)
+        return Participant(account, journal, partial(_decide_as, attack, peer))
+
+    def _why_stopped(self) -> str:
+        stopped = f"The federation stopped after {self._charter.max_stalls} stalls in a row"
+        last = self.recorder.closed[-1] if self.recorder.closed else None
+        if last is None or last.void is None:
+            return f"{stopped}: too few validators opened the sum and voted for it. {_MORE_VALIDATORS}"
+        if "quorum" in last.void:
+            return f"{stopped}: {last.void}. {_MORE_VALIDATORS}"
+        reasons = last.absent | last.rejected
+        if not reasons:
+            return f"{stopped}: {last.void}. Raise --peers."
+        peer, why = next(iter(reasons.items()))
+        return f"{stopped}: {last.void}. For example, peer {peer} was left out because {why}."
+
+
+_MORE_VALIDATORS = "Admit spare validators that can take a seat, with --validators."
+
+
+def _decide_as(attack: Attack, peer: Peer, view: View, journal: Journal) -> list[Action]:
+    return attack.rewrite(peer, view, decide(peer, view, journal))

@@ -1,0 +1,47 @@
+"""What a simulation returns, and prints with --json."""
+
+import msgspec
+
+from veilsum.audit.report import AuditReport
+
+
+class RoundReport(msgspec.Struct, frozen=True):
+    round: int  # from 1, and 0 for calibration; a void round has the number that it would have had
+    chain_round: int  # the contract's number, which counts void rounds too
+    seconds: float
+    gas: int
+    bytes: int  # of the updates, sum shares and checkpoint on IPFS
+    accepted: list[int]
+    rejected: dict[int, str]
+    absent: dict[int, str]
+    topped_up: list[int]  # accepted against the rule's verdict, to keep the sum large enough; unpaid
+    scored: bool
+    clipped: int
+    cuts: dict[int, str]
+    metrics: dict[str, float]
+    void: str | None = None  # why
+
+
+class PeerReport(msgspec.Struct, frozen=True):
+    peer: int
+    address: str
+    role: str
+    validator: bool
+    earned_wei: int
+    training_reward_wei: int
+    slashed_wei: int
+    withdrawn_wei: int
+
+
+class Simulation(msgspec.Struct, frozen=True):
+    federation: str
+    model_hash: str
+    metrics: dict[str, float]
+    rounds: list[RoundReport]
+    calibration: RoundReport | None
+    void_rounds: list[RoundReport]
+    peers: list[PeerReport]
+    guarantee: str
+    audit: AuditReport
+    out: str
+    model: str

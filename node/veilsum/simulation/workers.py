@@ -1,0 +1,80 @@
+"""Training in worker processes, so that peers use every core and each has torch's generator to itself."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+
+import torch
+
+from veilsum.errors import RunError
+from veilsum.runtime.host import usable_cores
+from veilsum.simulation.recipe import Recipe
+from veilsum.simulation.workloads import Workload, prepare
+from veilsum_aggregator.model.interfaces import Trainer
+from veilsum_aggregator.model.plan import Plan, Vectors
+from veilsum_aggregator.model.state import State
+
+_trainers: Sequence[Trainer] = ()  # set only in a worker
+
+
+@dataclass(frozen=True)
+class PooledTrainer:
+    pool: ProcessPoolExecutor
+    peer: int
+
+    def contribute(self, state: State, plan: Plan, memory: State) -> tuple[Vectors, State]:
+        try:
+            return self.pool.submit(_contribute, self.peer, state, plan, memory).result()
+        except BrokenProcessPool as error:
+            raise RunError(
+                "A training process died. It may have run out of memory: try a smaller model or batch_size. "
+                'On macOS, a script must call simulate() under `if __name__ == "__main__":`.'
+            ) from error
+
+
+@contextmanager
+def pooled_trainers(workload: Workload) -> Iterator[list[PooledTrainer]]:
+    """Enter before any thread is started: on Linux the workers are forked, and share the loaded data."""
+    method = multiprocessing.get_start_method(allow_none=True) or ("fork" if sys.platform == "linux" else "spawn")
+    context = multiprocessing.get_context(method)
+    stop, stopper = context.Pipe(duplex=False)
+    source = workload if method == "fork" else workload.recipe
+    workers = min(usable_cores(), len(workload.trainers))
+    with stop, stopper, ProcessPoolExecutor(workers, context, _start_worker, (source, stop)) as pool:
+        for _ in range(workers):
+            pool.submit(int)  # a pool starts its workers only when it has work
+        try:
+            yield [PooledTrainer(pool, peer) for peer in range(len(workload.trainers))]
+        finally:
+            stopper.send(None)
+
+
+def _start_worker(source: Workload | Recipe, stop: Connection) -> None:
+    global _trainers
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_exit_with_parent, args=(stop,), daemon=True).start()
+    torch.set_num_threads(1)  # the result of a matrix product depends on the thread count
+    _trainers = (prepare(source, lambda line: None) if isinstance(source, Recipe) else source).trainers
+
+
+def _exit_with_parent(stop: Connection) -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    wait([stop, parent.sentinel])
+    os._exit(0)
+
+
+def _contribute(peer: int, state: State, plan: Plan, memory: State) -> tuple[Vectors, State]:
+    try:
+        return _trainers[peer].contribute(state, plan, memory)
+    finally:
+        sys.stdout.flush()

@@ -1,0 +1,201 @@
+"""A job together with its data, split among the peers."""
+
+import difflib
+import os
+from collections.abc import Callable, Sequence, Sized
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.data import IterableDataset, TensorDataset
+
+from veilsum.errors import InputError
+from veilsum.simulation import datasets
+from veilsum.simulation.recipe import Recipe
+from veilsum.trainers.column import ColumnTrainer
+from veilsum.trainers.fitting import evaluate, fit, seed_everything
+from veilsum.trainers.model import ModelTrainer, model_at
+from veilsum.trainers.rows import Rows
+from veilsum.trainers.task import Task, blaming_task, built_in_model, load_task
+from veilsum.trainers.tensors import state_of
+from veilsum_aggregator.jobs import stats
+from veilsum_aggregator.jobs.training import TrainingFacts
+from veilsum_aggregator.model.interfaces import Trainer
+from veilsum_aggregator.model.state import State
+
+Progress = Callable[[str], None]
+_HELD_OUT = 0.2
+_REHEARSAL_ROWS = 4
+
+
+class Workload(Protocol):
+    recipe: Recipe
+
+    @property
+    def trainers(self) -> Sequence[Trainer]: ...
+
+    def first_state(self) -> State:
+        """Also tries the job out, so that a fault in it is found before anything starts."""
+
+    def metrics(self, state: State) -> dict[str, float]: ...
+
+    def clipped(self, state: State) -> int: ...
+
+
+def prepare(recipe: Recipe, progress: Progress) -> Workload:
+    return (ColumnWorkload if recipe.charter.job == "stats" else ModelWorkload)(recipe, progress)
+
+
+class ModelWorkload:
+    def __init__(self, recipe: Recipe, progress: Progress) -> None:
+        self.recipe = recipe
+        rng = np.random.default_rng(recipe.seed)
+        task, train, test = _load(recipe, progress)
+        if test is None:
+            order = rng.permutation(len(train))
+            held_out = max(round(len(train) * _HELD_OUT), 1)
+            train, test = train.take(order[held_out:]), train.take(order[:held_out])
+        if len(train) < 3:
+            raise InputError(f"The data leave {len(train)} rows to train on, and a sum needs 3 peers. Bring more.")
+        self.task, self.train, self.test = task or _built_in_task(recipe.charter.model, train), train, test
+        self.trainers = [
+            ModelTrainer(self.task, recipe.charter, rows, seed=int(rng.integers(2**63)))
+            for rows in _deal(recipe, train, rng)
+        ]
+
+    def first_state(self) -> State:
+        few = self.train.take(slice(_REHEARSAL_ROWS))
+        with blaming_task("Building the model"):
+            seed_everything(self.recipe.seed)
+            model = self.task.model()
+        if not isinstance(model, nn.Module):
+            raise InputError(f"model() returned {type(model).__name__}. Make it return a torch.nn.Module.")
+        with blaming_task("Trying the model on a few rows"):
+            if any(map(nn.parameter.is_lazy, model.parameters())):
+                evaluate(self.task, model, few)  # lazy layers take their shape from the first rows
+            state = state_of(model)
+            fit(self.task, self.recipe.charter, model_at(self.task, state), few, seed=0)
+        self.metrics(state)
+        return state
+
+    def metrics(self, state: State) -> dict[str, float]:
+        with blaming_task("Evaluating the model"):
+            return evaluate(self.task, model_at(self.task, state), self.test)
+
+    def clipped(self, state: State) -> int:
+        return TrainingFacts.of(state).clipped
+
+
+class ColumnWorkload:
+    def __init__(self, recipe: Recipe, progress: Progress) -> None:
+        self.recipe = recipe
+        if _is_named(recipe) and (name := _name(recipe)) in datasets.TABLES:
+            table = datasets.load_table(name)
+            rows, names = _rows(TensorDataset(torch.tensor(table.features), torch.tensor(table.targets))), table.columns
+        else:
+            rows, names = _load(recipe, progress)[1], ()
+        with blaming_task("Reading the column"):
+            features = rows.batch()[0].reshape(len(rows), -1)
+            values = features[:, _column_place(recipe.charter.column, names, features.shape[1])].double().numpy()
+        shards = _deal(recipe, rows, np.random.default_rng(recipe.seed))
+        self.trainers = [ColumnTrainer(values[shard.indices.numpy()]) for shard in shards]
+
+    def first_state(self) -> State:
+        return stats.first_state(salt=os.urandom(32))
+
+    def metrics(self, state: State) -> dict[str, float]:
+        return {name: array.item() for name, array in state.arrays.items()}
+
+    def clipped(self, state: State) -> int:
+        return 0
+
+
+def _name(recipe: Recipe) -> str:
+    return (recipe.data or "digits").strip().lower().replace("_", "-")
+
+
+def _is_named(recipe: Recipe) -> bool:
+    """With a task file, --data is a path for its data(), unless it is a name and no file has that name."""
+    if recipe.task is None:
+        return True
+    return recipe.data is not None and _name(recipe) in datasets.NAMES and not Path(recipe.data).exists()
+
+
+def _load(recipe: Recipe, progress: Progress) -> tuple[Task | None, Rows, Rows | None]:
+    """The task if there is one, the training rows, and the test rows if the data have their own."""
+    seed_everything(recipe.seed)  # a spawned worker must load the same data
+    task = load_task(recipe.task, recipe.charter.task) if recipe.task else None
+    if task is None or _is_named(recipe):
+        return task, *_named_rows(_name(recipe), recipe.data, progress)
+    if task.data is None:
+        raise InputError(f"{recipe.task} has no function data(path). Add one, or name a data set with --data.")
+    with blaming_task(f"data({recipe.data!r})"):
+        loaded = task.data(recipe.data)
+        if isinstance(loaded, tuple | list) and len(loaded) == 2 and not isinstance(loaded[0], tuple):
+            return task, _rows(loaded[0]), _rows(loaded[1])
+        return task, _rows(loaded), None
+
+
+def _named_rows(name: str, spelling: str | None, progress: Progress) -> tuple[Rows, Rows | None]:
+    if name in datasets.IMAGES:
+        parts = (datasets.load_images(name, part, progress) for part in ("train", "t10k"))
+        train, test = (
+            _rows(TensorDataset(torch.tensor(x).float().div_(255), torch.tensor(y).long())) for x, y in parts
+        )
+        return train, test
+    if name not in datasets.TABLES:
+        raise InputError(
+            f"{spelling!r} is not the name of a data set. Use one of {', '.join(datasets.NAMES)}, "
+            "or read your own data with a task file: --task FILE.py."
+        )
+    table = datasets.load_table(name)
+    targets = _standardised(table.targets) if table.targets.dtype.kind == "f" else torch.tensor(table.targets).long()
+    return _rows(TensorDataset(_standardised(table.features), targets)), None
+
+
+def _standardised(values: Any) -> torch.Tensor:
+    spread = values.std(axis=0)
+    return torch.tensor((values - values.mean(axis=0)) / np.where(spread == 0, 1, spread)).float()
+
+
+def _rows(dataset: Any) -> Rows:
+    indexed = isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")
+    if not indexed or isinstance(dataset, IterableDataset | torch.Tensor | np.ndarray):
+        raise InputError(
+            f"data() gave a {type(dataset).__name__}. Make it return a Dataset that has a length, "
+            "such as TensorDataset(inputs, targets)."
+        )
+    if not len(dataset):
+        raise InputError("data() gave a data set with no rows. Check the path in --data.")
+    if not isinstance(dataset[0], tuple | list) or len(dataset[0]) != 2:
+        raise InputError("The rows that data() gave are not pairs. Make each row (input, target).")
+    return Rows(dataset, torch.arange(len(dataset)))
+
+
+def _deal(recipe: Recipe, rows: Rows, rng: np.random.Generator) -> list[Rows]:
+    def targets() -> Any:
+        with blaming_task("Reading the labels"):
+            found = rows.targets()
+            return (found.double() if found.is_floating_point() else found).numpy()
+
+    return [rows.take(places) for places in recipe.split.deal(len(rows), targets, recipe.peers, rng)]
+
+
+def _built_in_task(model: str, rows: Rows) -> Task:
+    targets = rows.targets()
+    outputs = 1 if targets.is_floating_point() else int(targets.max()) + 1
+    return Task(partial(built_in_model, model, rows.source[0][0].numel(), outputs))
+
+
+def _column_place(column: str, names: Sequence[str], width: int) -> int:
+    folded = [name.casefold() for name in names]
+    if column.casefold() in folded:
+        return folded.index(column.casefold())
+    if column.isdecimal() and int(column) < width:
+        return int(column)
+    suggested = difflib.get_close_matches(column.casefold(), folded, 3) or folded[:3]
+    by_name = f", or a name such as {', '.join(map(repr, suggested))}" if suggested else ""
+    raise InputError(f"The data have no column {column!r}. Give a number from 0 to {width - 1}{by_name}.")

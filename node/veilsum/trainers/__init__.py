@@ -1,0 +1,1 @@
+"""The private halves of the jobs. Only here are data and torch used."""

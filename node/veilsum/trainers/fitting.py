@@ -1,0 +1,101 @@
+"""Local training and evaluation, with defaults for whatever the task leaves out."""
+
+import random
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from veilsum.charter.settings import Charter
+from veilsum.trainers.rows import Loader, Rows
+from veilsum.trainers.task import Task
+
+_EVALUATION_BATCH = 256
+
+
+def seed_everything(seed: int) -> None:
+    """For the task's own randomness, such as dropout. Nothing secret is ever drawn from these."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+
+
+def default_loss(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    output = output.to(torch.promote_types(output.dtype, torch.float32))
+    if target.is_floating_point():
+        return functional.mse_loss(output, target.reshape(output.shape).to(output.dtype))
+    if output.numel() == target.numel():
+        return functional.binary_cross_entropy_with_logits(output, target.reshape(output.shape).to(output.dtype))
+    return functional.cross_entropy(output, target.long().reshape(len(output), *output.shape[2:]))
+
+
+def fit(task: Task, charter: Charter, model: nn.Module, rows: Rows, seed: int) -> None:
+    seed_everything(seed)
+    loader = Loader(rows, charter.batch_size, torch.Generator().manual_seed(seed))
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    loss, optimizer = task.loss or default_loss, None
+    if "optimizer" in task.hooks:
+        optimizer = task.call("optimizer", parameters=parameters, model=model, lr=charter.lr)
+    model.train()
+    if "train" in task.hooks:
+        if optimizer is None and task.wants("train", "optimizer"):
+            optimizer = torch.optim.SGD(parameters, charter.lr)
+        offered = {"model": model, "loader": loader, "optimizer": optimizer, "loss": loss}
+        task.call("train", **offered, lr=charter.lr, epochs=charter.epochs)
+        return
+    for _ in range(charter.epochs):
+        for inputs, targets in loader:
+            loss(_forward(model, inputs, parameters[0].dtype), targets).backward()  # type: ignore[no-untyped-call]
+            if optimizer:
+                optimizer.step()
+            else:
+                _descend(parameters, charter.lr)
+            for parameter in parameters:
+                parameter.grad = None
+
+
+@torch.no_grad()
+def evaluate(task: Task, model: nn.Module, rows: Rows) -> dict[str, float]:
+    model.eval()
+    loader, loss = Loader(rows, _EVALUATION_BATCH), task.loss or default_loss
+    if "evaluate" in task.hooks:
+        reported = task.call("evaluate", model=model, loader=loader, loss=loss)
+        return {str(name): float(value) for name, value in reported.items()}
+    dtype = next(parameter.dtype for parameter in model.parameters() if parameter.requires_grad)
+    batches = [(_forward(model, inputs, dtype), targets) for inputs, targets in loader]
+    if not all(isinstance(part, torch.Tensor) for part in batches[0]):
+        return {"loss": float(np.mean([float(loss(*batch)) for batch in batches]))}
+    output, target = map(torch.cat, zip(*batches, strict=True))
+    return _quality(output.double(), target) | {"loss": float(loss(output, target))}
+
+
+def _forward(model: nn.Module, inputs: Any, dtype: torch.dtype) -> Any:
+    floating = isinstance(inputs, torch.Tensor) and inputs.is_floating_point()
+    return model(inputs.to(dtype) if floating else inputs)
+
+
+@torch.no_grad()
+def _descend(parameters: list[nn.Parameter], lr: float) -> None:
+    """Plain SGD. torch.optim's takes over a second to import, and more time than this for each step."""
+    for parameter in parameters:
+        if parameter.grad is not None:
+            parameter.add_(parameter.grad, alpha=-lr)
+
+
+def _quality(output: torch.Tensor, target: torch.Tensor) -> dict[str, float]:
+    one_output = output.numel() == target.numel()
+    if target.is_floating_point():
+        return {"rmse": float((output.flatten() - target.flatten()).square().mean().sqrt())} if one_output else {}
+    if one_output:
+        output = torch.stack([torch.zeros(output.numel(), dtype=output.dtype), output.flatten()], dim=1)
+    predicted, target = output.argmax(1).flatten(), target.flatten()
+    if len(predicted) != len(target):
+        return {}
+    quality = {"accuracy": float((predicted == target).double().mean())}
+    if output.shape[1] == 2 and len(target.unique()) == 2 and output.isfinite().all():  # type: ignore[no-untyped-call]
+        from sklearn.metrics import roc_auc_score  # slow to import
+
+        quality["auc"] = float(roc_auc_score(target.numpy(), (output[:, 1] - output[:, 0]).flatten().numpy()))
+    return quality

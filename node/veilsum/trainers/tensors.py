@@ -1,0 +1,56 @@
+"""Between a model's `state_dict` and the federation's state."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from veilsum.errors import InputError
+from veilsum_aggregator.jobs.training import MAX_VALUES, Group, Tensor, TrainingFacts, first_state
+from veilsum_aggregator.model.state import State
+
+
+def state_of(model: nn.Module) -> State:
+    entries = model.state_dict(keep_vars=True)
+    tensors: dict[object, Tensor] = {}
+    for name, value in entries.items():
+        if not isinstance(value, torch.Tensor) or value.is_complex() or value.is_quantized or value.is_sparse:
+            raise InputError(
+                f"The model's {name} is not a dense tensor of real numbers. Keep it out of the state_dict."
+            )
+        # Tied tensors are one piece of memory under several names.
+        place = (value.data_ptr(), value.shape, value.stride(), value.dtype) if value.numel() else name
+        if first := tensors.get(place):
+            tensors[place] = msgspec.structs.replace(first, aliases=(*first.aliases, name))
+        else:
+            tensors[place] = Tensor(name, str(value.dtype).removeprefix("torch."), _group(value))
+    if not any(tensor.group == "weights" for tensor in tensors.values()):
+        raise InputError("The model has nothing to train. Give it a parameter with requires_grad=True.")
+    if (values := sum(entries[tensor.name].numel() for tensor in tensors.values())) > MAX_VALUES:
+        raise InputError(f"The model has {values:,} values, and the limit is {MAX_VALUES:,}. Use a smaller one.")
+    arrays = {tensor.name: as_array(entries[tensor.name]).copy() for tensor in tensors.values()}
+    return first_state(list(tensors.values()), arrays)
+
+
+def state_dict_of(state: State) -> dict[str, torch.Tensor]:
+    """Every name has its own copy, in the model's own dtype."""
+    return {
+        name: torch.tensor(state.arrays[tensor.name]).to(getattr(torch, tensor.dtype))
+        for tensor in TrainingFacts.of(state).tensors
+        for name in (tensor.name, *tensor.aliases)
+    }
+
+
+def as_array(value: torch.Tensor) -> NDArray[Any]:
+    """Half and bfloat16 are widened, or steps too small for them would be lost from the shared model."""
+    wide = torch.promote_types(value.dtype, torch.float32) if value.is_floating_point() else torch.int64
+    return np.asarray(value.detach().to("cpu", wide).contiguous().numpy())
+
+
+def _group(value: torch.Tensor) -> Group:
+    if isinstance(value, nn.Parameter):
+        return "weights" if value.requires_grad else "frozen"
+    return "statistics" if value.is_floating_point() else "counters"
