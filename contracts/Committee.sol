@@ -7,17 +7,14 @@ import {Member, Status, Topic} from "./Types.sol";
 /// @title Which validators are seated. Every seating starts a new term, and so new keys.
 abstract contract Committee is Members {
     uint32 public term;
-    uint32 internal _termRoundsLeft;
-    uint32 private _cursor; // the place in `_validators` where the next seating starts
+    uint32 internal _roundsToRotation; // replacements leave it alone, or void rounds could put rotation off for ever
     address[] internal _seats; // zero where no validator was left to fill a seat
 
     /// @dev Seats the next validators in turn.
     function _rotate() internal {
-        uint256 count = _validators.length;
         for (uint256 i = 0; i < _seats.length; ++i) members[_seats[i]].seated = false;
-        for (uint256 i = 0; i < _seats.length; ++i) {
-            _seats[i] = i < count ? _nextUnseated() : address(0);
-        }
+        for (uint256 i = 0; i < _seats.length; ++i) _seats[i] = _nextUnseated();
+        _roundsToRotation = terms.termRounds;
         _beginTerm();
     }
 
@@ -68,6 +65,16 @@ abstract contract Committee is Members {
         }
     }
 
+    /// @dev By seat, the validators that have not voted in `round`. Nothing else counts in a late round,
+    /// since a newcomer holds none of its keys and can only vote.
+    function _yetToVoteIn(uint32 round) internal view returns (address[] memory absent) {
+        absent = _seats;
+        for (uint256 i = 0; i < absent.length; ++i) {
+            Member storage member = members[absent[i]];
+            if (member.round == round && member.topics & (1 << uint256(Topic.Vote)) != 0) absent[i] = address(0);
+        }
+    }
+
     function _nextUnseated() private returns (address) {
         uint256 count = _validators.length;
         for (uint256 i = 0; i < count; ++i) {
@@ -82,7 +89,6 @@ abstract contract Committee is Members {
     }
 
     function _beginTerm() private {
-        _termRoundsLeft = terms.termRounds;
         _record(Seated.selector, abi.encode(++term, _seats));
     }
 }

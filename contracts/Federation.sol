@@ -10,8 +10,8 @@ import {Ending, Member, Message, Motion, MotionKind, Outcome, Status, Step, Term
 /// @notice It knows members, money, seats, deadlines and hashes, and nothing of jobs, rules or
 /// privacy. It has no owner and no proxy.
 ///
-/// Safety assumes that no quorum of seats is dishonest. One that is can record a wrong model, pay
-/// each round's budget as it likes and cut stakes, by `cutWei` a round.
+/// Safety assumes that no quorum of seats is dishonest, nor enough validators to carry a motion.
+/// Either can record a wrong model, pay each round's budget as it likes and cut stakes, by `cutWei` a round.
 /// Liveness assumes only that somebody calls `moveOn`: every step has a deadline, and a
 /// federation that cannot go on ends, which frees every stake and the pool.
 contract Federation is Committee, EIP712 {
@@ -24,7 +24,6 @@ contract Federation is Committee, EIP712 {
     bytes32 private constant MOTION_TYPE =
         keccak256("Motion(uint32 number,uint8 kind,address subject,uint32 value,uint40 expiresAt,bytes data)");
 
-    address public immutable FOUNDER;
     bytes32 public immutable CHARTER_HASH;
 
     bytes32 public modelHash;
@@ -75,7 +74,6 @@ contract Federation is Committee, EIP712 {
                 terms_.stepS != 0,
             BadTerms()
         );
-        FOUNDER = msg.sender;
         CHARTER_HASH = charterHash;
         terms = terms_;
         modelHash = modelHash_;
@@ -100,7 +98,8 @@ contract Federation is Committee, EIP712 {
     }
 
     /// @notice Record members' signed messages: one for each member, round and topic.
-    /// @dev Late and repeated messages are skipped, so that a race cannot sink a whole batch.
+    /// @dev Late and repeated messages are skipped, as are those of a member that has just gone, so
+    /// that a race cannot sink a whole batch.
     function post(Message[] calldata messages) external {
         if (!_inRound()) return;
         for (uint256 i = 0; i < messages.length; ++i) {
@@ -110,6 +109,7 @@ contract Federation is Committee, EIP712 {
             require(message.body.length <= MAX_BODY_BYTES, TooLarge());
             address sender = _signerOf(message);
             Member storage member = members[sender];
+            if (member.status == Status.Gone && !member.seated) continue;
             require(member.seated || _isActive(sender), NotMember(sender));
 
             uint16 topics = member.round == message.round ? member.topics : 0;
@@ -153,7 +153,7 @@ contract Federation is Committee, EIP712 {
         poolWei -= uint96(paidWei);
         modelHash = outcome.modelHash;
         stalls = 0;
-        --_termRoundsLeft;
+        --_roundsToRotation;
         --roundsLeft;
         _record(Finalized.selector, abi.encode(outcome, signatures));
         for (uint256 i = 0; i < outcome.cuts.length; ++i) {
@@ -182,13 +182,13 @@ contract Federation is Committee, EIP712 {
             _end(Ending.Stalled);
         } else {
             // Shares of the sum may be out, so the round is never void: it is finished late, or not at all.
-            _reseat(_absentIn(round));
-            _termRoundsLeft += 1; // the new term's rounds start after this one
+            _reseat(_yetToVoteIn(round));
             _beginStep(late, terms.stepS);
         }
     }
 
     /// @notice Carry a motion that two thirds of all validators, seated or not, have signed.
+    /// @dev They must also outnumber half the seats, or the last validator to stay could take the pool.
     function carry(Motion calldata motion, bytes[] calldata signatures) external {
         require(step != Step.Ended, AlreadyEnded());
         require(step != Step.Forming, WrongStep(step));
@@ -208,7 +208,7 @@ contract Federation is Committee, EIP712 {
             )
         );
         uint256 signers = _countSigners(digest, signatures, false);
-        require(signers != 0 && 3 * signers >= 2 * _validators.length, NoQuorum());
+        require(2 * signers > terms.seats && 3 * signers >= 2 * _validators.length, NoQuorum());
         _record(Carried.selector, abi.encode(motion, signatures));
         _enact(motion);
     }
@@ -229,8 +229,7 @@ contract Federation is Committee, EIP712 {
         require(stakeWei != 0, NothingAtStake());
         _record(Convicted.selector, abi.encode(msg.sender, first, second));
         _slash(culprit, stakeWei);
-        // Once the last funder has been refunded, nobody could claim the pool.
-        uint96 bountyWei = endedAt != 0 && totalFundedWei == 0 ? stakeWei : stakeWei / 10;
+        uint96 bountyWei = stakeWei / 10;
         poolWei -= bountyWei;
         members[msg.sender].creditWei += bountyWei;
     }
@@ -287,7 +286,7 @@ contract Federation is Committee, EIP712 {
     }
 
     function _beginRound() private {
-        if (_termRoundsLeft == 0) _rotate();
+        if (_roundsToRotation == 0) _rotate();
         else if (_seatsAreStale()) _reseat(new address[](_seats.length));
         _tallies = 0;
         _budgetWei = poolWei < terms.budgetWei ? poolWei : terms.budgetWei;
@@ -307,7 +306,7 @@ contract Federation is Committee, EIP712 {
         _record(Ended.selector, abi.encode(ending));
     }
 
-    function _inRound() private view returns (bool) {
+    function _inRound() internal view override returns (bool) {
         return step >= Step.Submit && step <= Step.Vote;
     }
 

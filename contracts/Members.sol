@@ -18,13 +18,17 @@ abstract contract Members is History, ReentrancyGuard {
     uint256 internal constant MAX_BODY_BYTES = 128 * 1024; // 48 bytes of scores for each of 2,700 updates
     uint256 internal constant MAX_CARD_BYTES = 4 * 1024;
 
+    address public immutable FOUNDER = msg.sender;
+
     uint96 public poolWei;
     uint96 public totalFundedWei;
     uint40 public endedAt;
+    uint96 private _heldWei; // the pool, stakes and credits together, so that none of them can overflow
     Terms public terms;
     mapping(address account => Member member) public members;
     mapping(address funder => uint96 amountWei) public fundedWei;
     address[] internal _validators; // staked and present, in the order they joined
+    uint32 internal _cursor; // the place in `_validators` where the next seating starts
 
     error NotAdmitted();
     error AlreadyKnown(address account);
@@ -88,15 +92,18 @@ abstract contract Members is History, ReentrancyGuard {
     /// @notice Take all that is due: rewards, an unbonded stake, and a funder's part of the leftover pool.
     function withdraw() external nonReentrant {
         Member storage member = members[msg.sender];
-        uint256 amountWei = member.creditWei;
+        uint96 amountWei = member.creditWei;
         member.creditWei = 0;
-        bool unbonded = member.status == Status.Gone && block.timestamp >= member.releaseAt;
+        // A validator that has gone keeps its seat until the round is over, and answers for it.
+        bool onDuty = member.seated && _inRound();
+        bool unbonded = member.status == Status.Gone && block.timestamp >= member.releaseAt && !onDuty;
         if (unbonded || (endedAt != 0 && block.timestamp >= endedAt + terms.unbondingS)) {
             amountWei += member.stakeWei;
             member.stakeWei = 0;
         }
         if (endedAt != 0) amountWei += _refund(msg.sender);
         require(amountWei != 0, NothingToWithdraw());
+        _heldWei -= amountWei;
         _record(Withdrawn.selector, abi.encode(msg.sender, amountWei));
         if (terms.token == address(0)) Address.sendValue(payable(msg.sender), amountWei);
         else IERC20(terms.token).safeTransfer(msg.sender, amountWei);
@@ -117,6 +124,7 @@ abstract contract Members is History, ReentrancyGuard {
         if (member.status == Status.Validator) {
             uint256 i = 0;
             while (_validators[i] != account) ++i;
+            if (i < _cursor) --_cursor; // or the next in turn would be skipped
             for (; i + 1 < _validators.length; ++i) _validators[i] = _validators[i + 1];
             _validators.pop();
         }
@@ -140,11 +148,14 @@ abstract contract Members is History, ReentrancyGuard {
         return status == Status.Trainer || status == Status.Validator;
     }
 
-    /// @dev The last funder to withdraw gets what rounding left behind.
+    function _inRound() internal view virtual returns (bool);
+
+    /// @dev The last funder to withdraw gets what rounding left behind. Fees and slashed stakes with
+    /// no funder to claim them go to the founder, who could have had them by funding one wei.
     function _refund(address funder) private returns (uint96 amountWei) {
         uint96 shareWei = fundedWei[funder];
-        if (shareWei == 0) return 0;
-        amountWei = uint96((uint256(poolWei) * shareWei) / totalFundedWei);
+        if (shareWei != 0) amountWei = uint96((uint256(poolWei) * shareWei) / totalFundedWei);
+        else if (totalFundedWei == 0 && funder == FOUNDER) amountWei = poolWei;
         poolWei -= amountWei;
         totalFundedWei -= shareWei;
         fundedWei[funder] = 0;
@@ -152,6 +163,7 @@ abstract contract Members is History, ReentrancyGuard {
 
     /// @dev Measures what arrived, so that a token which keeps a fee cannot leave debts uncovered.
     function _collect(uint96 amountWei) private {
+        _heldWei += amountWei;
         IERC20 token = IERC20(terms.token);
         if (address(token) == address(0)) {
             require(msg.value == amountWei, WrongAmount());

@@ -63,7 +63,7 @@ struct Terms {
     uint96 cutWei; // taken for each fault that a quorum attests
     uint96 budgetWei; // the most that one round pays
     uint32 rounds;
-    uint32 termRounds;
+    uint32 termRounds; // finalised rounds between rotations
     uint96 noteFeeWei;
     uint32 noteGapS;
     uint32 formingS;
