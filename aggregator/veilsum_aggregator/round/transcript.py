@@ -123,7 +123,8 @@ class Transcript:
                 self.submissions[sender] = submission
                 del self.dropped[sender]
         elif topic == Topic.DRAW:
-            self._draw_shares[self.round.seats.index(sender)] = self._unseal(sender, message, dict[int, Bytes32])
+            parts = self._unseal(sender, message, list[tuple[int, Bytes32]])
+            self._draw_shares[self.round.seats.index(sender)] = dict(parts)
         elif topic == Topic.BOUND:
             checks = self._unseal(sender, message, list[_Share | None])
             if len(checks) == len(self.submissions):

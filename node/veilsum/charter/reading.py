@@ -4,6 +4,8 @@ import difflib
 import hashlib
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import get_args
 
@@ -94,6 +96,8 @@ def _checked(given: Mapping[str, object], where: str) -> dict[str, object]:
 def _tidied(key: str, value: object) -> object:
     if key == "column":
         return str(value).strip() if isinstance(value, str | int) else value
+    if key.endswith("_wei"):
+        return _exact_wei(value)
     if isinstance(value, bool):
         return None  # or true would pass for 1
     if not isinstance(value, str):
@@ -101,8 +105,16 @@ def _tidied(key: str, value: object) -> object:
     text = value.strip().lower()
     if text.startswith(".") and key in ("lr", "sample"):
         return f"0{text}"
-    # Through a float, a long amount of wei would lose its last digits.
-    return int(text) if key.endswith("_wei") and text.isdecimal() and len(text) < 40 else text
+    return text
+
+
+def _exact_wei(value: object) -> object:
+    """1.1e22 means those very digits, which a float does not hold."""
+    with suppress(ArithmeticError, ValueError):
+        amount = Decimal(str(value))
+        if amount.adjusted() < 40 and amount == amount.to_integral_value():
+            return int(amount)
+    return None
 
 
 def _remedy(key: str, value: object) -> str:

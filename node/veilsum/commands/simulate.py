@@ -21,7 +21,7 @@ from veilsum.testnet.local import Chain, local_testnet
 if TYPE_CHECKING:
     from veilsum.simulation.rehearsal import Rehearsal
 
-MAX_PEERS = 2000  # a validator's shares for one round must fit one message
+MAX_PEERS = 1000  # a round's payouts must fit one transaction
 MAX_VALIDATORS = 64
 _RUNS_FOLDER = Path("veilsum-runs")
 

@@ -74,7 +74,9 @@ class _Turn:
         # Even once the pieces have started, since a deal is what replaces the seat key.
         if term.seats.index(self.peer.address) not in ceremony.dealers:
             yield from self._say(Topic.DEAL, term.inputs, partial(work.deal, self.peer, term))
-        if ceremony.can_confirm and ceremony.pieces is None and seat_key:
+        # A late confirmation is of no use, but a seat that skips what others said would count as absent.
+        others_confirmed = any((seat, Topic.CONFIRM) in self.round.posted for seat in term.seats)
+        if ceremony.can_confirm and seat_key and (ceremony.pieces is None or others_confirmed):
             yield from self._say(Topic.CONFIRM, term.inputs, partial(work.confirm, self.peer, ceremony, seat_key))
 
     def _train(self, transcript: Transcript) -> Iterator[Action]:
@@ -89,7 +91,7 @@ class _Turn:
         # Promise 5: a sum from this state was opened before, and a reorganisation has undone that round.
         may_open = self.journal.opened_set(transcript.before.state.hash) in (None, transcript.expected.get(Topic.SET))
 
-        if Topic.DRAW in inputs and not transcript.submissions_closed:
+        if Topic.DRAW in inputs and Topic.SUM not in inputs:
             yield from self._share(transcript, Topic.DRAW, work.draw)
         if Topic.SUM not in inputs and Topic.ABANDON not in inputs:
             # Each is tried once, as it arrives. One that passed is tried until it is here.

@@ -24,7 +24,7 @@ def confirm(peer: Peer, ceremony: pieces.Ceremony, seat_key: bytes, blobs: BlobA
 
 
 def draw(transcript: Transcript, seat: Seat, blobs: BlobAccess) -> Draft:
-    return _sealed(transcript, Topic.DRAW, seat, pieces.draw_share(seat, transcript.inputs[Topic.DRAW]))
+    return _sealed(transcript, Topic.DRAW, seat, sorted(pieces.draw_share(seat, transcript.inputs[Topic.DRAW]).items()))
 
 
 def update(peer: Peer, transcript: Transcript, memory: State, blobs: BlobAccess) -> Draft:

@@ -87,8 +87,6 @@ def _lie(peer: Peer, view: View, action: Compute, blobs: BlobAccess) -> Draft | 
 
 
 def _falsified(shares: object) -> object:
-    if isinstance(shares, dict):
-        return {key: _falsified(share) for key, share in shares.items()}
     if isinstance(shares, list):
         return list(map(_falsified, shares))
     return os.urandom(len(shares)) if isinstance(shares, bytes) else shares

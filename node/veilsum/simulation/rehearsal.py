@@ -71,12 +71,10 @@ class Rehearsal:
             ]
             self.federation.transact(self.founder, "start")
             self.recorder = Recorder(self.addresses, workload, self.blobs, writer, on_round)
-            self.host = stack.enter_context(closing(self.new_host(self.federation)))
+            # The peers share this machine's cores, so deadlines wait for them, and pass at once when all are idle.
+            host = Host(self.federation, self.scheme, self.blobs, self.participants, self.recorder, testnet.advance_to)
+            self.host = stack.enter_context(closing(host))
             self._stack = stack.pop_all()
-
-    def new_host(self, federation: Federation) -> Host:
-        # The peers share this machine's cores, so deadlines wait for them, and pass at once when all are idle.
-        return Host(federation, self.scheme, self.blobs, self.participants, self.recorder, self._testnet.advance_to)
 
     def run(self) -> None:
         self.recorder.restart_clock()

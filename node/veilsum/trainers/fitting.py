@@ -1,6 +1,7 @@
 """Local training and evaluation, with defaults for whatever the task leaves out."""
 
 import random
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from veilsum.charter.settings import Charter
+from veilsum.errors import InputError
 from veilsum.trainers.rows import Loader, Rows
 from veilsum.trainers.task import Task
 
@@ -62,6 +64,8 @@ def evaluate(task: Task, model: nn.Module, rows: Rows) -> dict[str, float]:
     loader, loss = Loader(rows, _EVALUATION_BATCH), task.loss or default_loss
     if "evaluate" in task.hooks:
         reported = task.call("evaluate", model=model, loader=loader, loss=loss)
+        if not isinstance(reported, Mapping):
+            raise InputError('evaluate() must return a dictionary of numbers, such as {"accuracy": 0.9}.')
         return {str(name): float(value) for name, value in reported.items()}
     dtype = next(parameter.dtype for parameter in model.parameters() if parameter.requires_grad)
     batches = [(_forward(model, inputs, dtype), targets) for inputs, targets in loader]
