@@ -5,15 +5,20 @@ confirms the candidates that reached it, and in the same message forwards them t
 A piece starts with the first key that all its holders but one vouch for. With five seats two of
 those are honest, so every holder has the key, whatever its dealer did.
 
-Keys travel sealed to seat keys, and each deal announces the dealer's seat key for later terms. A
+A key travels as a seed, labelled with its piece, and is the hash of both. Without the label, a seat
+could pass off a copy of another's parcel as a different piece, and be forwarded the key of its own.
+Without the hash, a dealer could hand out unequal private keys with one public key, as X25519 allows,
+and make honest holders' shares disagree.
+
+Seeds are sealed to seat keys, and each deal announces the dealer's seat key for later terms. A
 validator that erases an old seat key can no longer open that term's keys from the chain.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -28,19 +33,27 @@ from veilsum_aggregator.model.wire import Bytes32, digest
 KEY_BYTES = 32
 _MAX_KEYS = 20  # five dealers' candidates for the four pieces that a seat holds
 _SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
-_Parcel = Annotated[bytes, msgspec.Meta(max_length=(_MAX_KEYS + 2) * KEY_BYTES)]
+_SEED_BYTES = 1 + KEY_BYTES  # the piece, then its secret
+_SEALING_BYTES = 48
+_Parcel = Annotated[bytes, msgspec.Meta(max_length=_MAX_KEYS * _SEED_BYTES + _SEALING_BYTES)]
 
 
 class Handover(Record, frozen=True):
     """The body of a deal or a confirmation."""
 
     vouched: Annotated[tuple[tuple[int, Bytes32], ...], msgspec.Meta(max_length=_MAX_KEYS)]  # piece, public key
-    parcels: Annotated[tuple[_Parcel, ...], msgspec.Meta(max_length=16)]  # by seat: the private keys it may hold
+    parcels: Annotated[tuple[_Parcel, ...], msgspec.Meta(max_length=16)]  # by seat: the seeds it may hold
     next_seat_key: Bytes32 | None = None
 
 
 def public_key(private_key: bytes) -> bytes:
     return X25519PrivateKey.from_private_bytes(private_key).public_key().public_bytes_raw()
+
+
+class _Candidate(NamedTuple):
+    seed: bytes
+    private: bytes
+    claim: tuple[int, bytes]  # its piece and public key, as they are vouched for
 
 
 @dataclass(frozen=True)
@@ -52,46 +65,49 @@ class Term:
     seat_keys: tuple[bytes, ...]
 
     def deal(self, seat: int, next_seat_key: bytes, entropy: Entropy) -> Handover:
-        keys = [(piece, entropy(KEY_BYTES)) for piece in range(len(self.seats)) if piece != seat]
-        return msgspec.structs.replace(self._hand_over(keys), next_seat_key=next_seat_key)
+        seeds = [bytes([piece]) + entropy(KEY_BYTES) for piece in range(len(self.seats)) if piece != seat]
+        return msgspec.structs.replace(self._hand_over(list(map(self._grow, seeds))), next_seat_key=next_seat_key)
 
     def confirm(self, seat: int, seat_key: bytes, deals: Mapping[int, Handover]) -> Handover:
-        keys = []
+        candidates = []
         for dealer, deal in deals.items():
-            received = dict(self._open(deal, seat, seat_key))
+            received = self._open(deal, seat, seat_key)
             for piece, public in dict(deal.vouched).items():
-                if piece in range(len(self.seats)) and piece not in (seat, dealer) and public in received:
-                    keys.append((piece, received[public]))
-        return self._hand_over(keys)
+                if piece in range(len(self.seats)) and piece not in (seat, dealer) and (piece, public) in received:
+                    candidates.append(received[piece, public])
+        return self._hand_over(candidates)
 
     def unlock(self, seat: int, seat_key: bytes, pieces: Sequence[bytes], handovers: Iterable[Handover]) -> Seat | None:
         """A seat with its piece keys, or None if one of them never reached it."""
-        wanted = {piece: public for piece, public in enumerate(pieces) if piece != seat}
-        received: dict[bytes, bytes] = {}
+        wanted = [(piece, public) for piece, public in enumerate(pieces) if piece != seat]
+        received: dict[tuple[int, bytes], _Candidate] = {}
         for handover in handovers:
-            received.update(self._open(handover, seat, seat_key))
-            if all(public in received for public in wanted.values()):
-                return Seat(seat, {piece: received[public] for piece, public in wanted.items()})
+            received |= self._open(handover, seat, seat_key)
+            if all(claim in received for claim in wanted):
+                return Seat(seat, {piece: received[piece, public].private for piece, public in wanted})
         return None
 
-    def _hand_over(self, keys: Sequence[tuple[int, bytes]]) -> Handover:
+    def _grow(self, seed: bytes) -> _Candidate:
+        private = derive(seed, "piece key", self.inputs)
+        return _Candidate(seed, private, (seed[0], public_key(private)))
+
+    def _hand_over(self, candidates: Sequence[_Candidate]) -> Handover:
         parcels = [b""] * len(self.seats)
         for seat, seat_key in enumerate(self.seat_keys):
-            contents = b"".join(key for piece, key in keys if piece != seat)
+            contents = b"".join(seed for seed, _, (piece, _) in candidates if piece != seat)
             with suppress(ValueError):  # an empty seat, or a validator that announced no usable key
                 parcels[seat] = _SUITE.encrypt(contents, X25519PublicKey.from_public_bytes(seat_key), self.inputs)
-        return Handover(tuple((piece, public_key(key)) for piece, key in keys), tuple(parcels))
+        return Handover(tuple(candidate.claim for candidate in candidates), tuple(parcels))
 
-    def _open(self, handover: Handover, seat: int, seat_key: bytes) -> Iterator[tuple[bytes, bytes]]:
+    def _open(self, handover: Handover, seat: int, seat_key: bytes) -> dict[tuple[int, bytes], _Candidate]:
         try:
             contents = _SUITE.decrypt(
                 handover.parcels[seat], X25519PrivateKey.from_private_bytes(seat_key), self.inputs
             )
         except (IndexError, InvalidTag, ValueError):
-            return
-        for end in range(KEY_BYTES, len(contents) + 1, KEY_BYTES):
-            key = contents[end - KEY_BYTES : end]
-            yield public_key(key), key
+            return {}
+        seeds = (contents[end - _SEED_BYTES : end] for end in range(_SEED_BYTES, len(contents) + 1, _SEED_BYTES))
+        return {candidate.claim: candidate for candidate in map(self._grow, seeds)}
 
 
 class Ceremony:
