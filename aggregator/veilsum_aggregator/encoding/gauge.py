@@ -16,13 +16,14 @@ from veilsum_aggregator.model.plan import Integers, Part
 EDGES = tuple(math.ldexp(math.sqrt(2) if step % 2 else 1.0, step // 2 - 64) for step in range(256))
 HEADROOM = 1.5  # over the longest update, since updates can grow from round to round
 MAX_STEP = 4.0  # the most that a limit moves in one round
-# Caps bound * sqrt(length), so that one part leaks at most 12 * 2**29 / 2**58 < 2**-25.
-MAX_EXPOSURE = 2**29
+# Caps bound * sqrt(length). A part then leaks at most 12 * MAX_EXPOSURE / 2**58 = 0.28 * 2**-24, and
+# a plan has room for three such parts beside its short ones.
+MAX_EXPOSURE = 3 * 2**27
 
 
 def histogram_part(name: str) -> Part:
     """Two rows of bins, for updates that were left whole and those that were clipped."""
-    return Part(f"{name}.lengths", 2 * len(EDGES), bound=1)
+    return Part(f"{name}.lengths", 2 * len(EDGES), bound=1, one_hot=True)
 
 
 def mark(length: float, clipped: bool) -> Integers:
@@ -35,9 +36,10 @@ class Histogram:
     """The opened sum of the marks."""
 
     def __init__(self, total: Integers) -> None:
-        # A cheat can send a negative mark. At worst it cancels somebody else's.
+        # The check refuses negative marks. Should one get through, it only cancels somebody else's.
         whole, clipped = np.maximum(total, 0).reshape(2, -1)
         self.clipped = int(clipped.sum())
+        self.zeros = int(whole[0] + clipped[0])
         # The (lower, upper) edges around each length that is not zero, shortest first.
         self.ranges = [
             (EDGES[place - 1], EDGES[place])
@@ -47,15 +49,16 @@ class Histogram:
 
 
 class Gauge(msgspec.Struct, frozen=True):
-    limit: float = 0.0  # the longest update allowed; zero while every update has been zero
+    limit: float = 0.0  # the longest update allowed; zero while most updates have been zero
     median: float = 0.0
 
     def follow(self, histogram: Histogram, room: float) -> "Gauge":
         """Cover the longest update, but no more than `room` medians: a minority cannot move the median far."""
         lengths = [upper for _, upper in histogram.ranges]
-        if not lengths:
+        # Zeros count, or one cheat could open a part that honest peers never change, at any limit.
+        if not lengths or len(lengths) < histogram.zeros:
             return self
-        median = lengths[(len(lengths) - 1) // 2]
+        median = lengths[max((len(lengths) - histogram.zeros - 1) // 2, 0)]
         limit = min(HEADROOM * lengths[-1], room * median)
         if self.limit:
             limit = min(max(limit, self.limit / MAX_STEP), self.limit * MAX_STEP)

@@ -17,6 +17,7 @@ class Part:
     length: int
     bound: int  # on the Euclidean length of one peer's integers
     scale: float = 1.0  # the value of one integer step
+    one_hot: bool = False  # the check also demands that all values are 0, but for at most one 1
 
 
 @dataclass(frozen=True)

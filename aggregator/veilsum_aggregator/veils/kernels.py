@@ -34,5 +34,7 @@ def _partial_products(a: Integers, b: Integers) -> tuple[int, int, int, int, int
 
 def exact_dot(a: Integers, b: Integers) -> int:
     """The true inner product, for fewer than 2**30 values that are each under 2**62 in size."""
+    if len(a) != len(b):  # the compiled loop would read past the shorter one
+        raise ValueError("the vectors differ in length")
     top, upper, middle, lower, bottom = _partial_products(a, b)
     return int((top << 3 * LOW_BITS) + (upper + middle << 2 * LOW_BITS) + (lower << LOW_BITS) + bottom)

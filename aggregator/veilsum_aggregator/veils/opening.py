@@ -52,7 +52,8 @@ def open_line(shares: Mapping[int, Integers]) -> Opened[Integers] | None:
 
     for trio in combinations(sorted(shares), 3):
         gap, multiple = gap_and_multiple(*trio[:2])
-        value = multiple // gap
+        with np.errstate(over="ignore"):  # a liar can bring about -2**63 // -1, which is not small
+            value = multiple // gap
         small = value.min() > -_MAX_SUM and value.max() < _MAX_SUM
         if small and all(agree(j, k, value) for j, k in combinations(trio, 2)):
             # One disagreement could be the fault of a liar within the trio.

@@ -13,8 +13,10 @@ Nothing wraps around, so products of shares are shares of the true products. The
 after Cramer, Damgård and Ishai (2005), and Damgård and Thorbek (2007).
 """
 
+import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +38,7 @@ _BLOCK = BLOCK_BYTES // WORD.itemsize
 _ZEROS = memoryview(bytes(BLOCK_BYTES))
 # An honest hidden value is under 9 * 2**57 and a little. Shares of such values stay under 2**62.
 _MAX_HIDDEN = 10 << (MASK_BITS - 1)
+_SKETCHES = 4  # a false one-hot vector passes each with a chance of 2**-30
 
 
 def leak(plan: Plan) -> float:
@@ -85,12 +88,17 @@ class SharesVeil:
         """One share for all parts: their excesses are mixed by weights that the trainer could not foresee."""
         excess = [-((SCALE * part.bound) ** 2) for part in plan.parts]
         spans = list(enumerate(_spans(plan)))
+        one_hot = {place: np.empty(part.length, WORD) for place, part in enumerate(plan.parts) if part.one_hot}
         for start, block in self._share(update, plan, seat):
             for place, span in spans:
                 if span.start < start + len(block) and span.stop > start:
-                    share, _ = _overlap(block, start, span)
+                    share, where = _overlap(block, start, span)
                     excess[place % len(plan.parts)] += exact_dot(share, share)
-        weights = (int.from_bytes(digest("part weight", inputs, update.sha256, part.name)) for part in plan.parts)
+                    if place in one_hot:
+                        one_hot[place][where] = share
+        for place, share in one_hot.items():
+            excess += _sketches(share, digest("sketch", inputs, update.sha256, place))
+        weights = (int.from_bytes(digest("part weight", inputs, update.sha256, place)) for place in range(len(excess)))
         mixed = sum(weight * amount for weight, amount in zip(weights, excess, strict=True))
         return _blind(mixed, seat, "bound", inputs, update)
 
@@ -143,21 +151,20 @@ class SharesVeil:
         return Opened(size if opened.value > 0 else -size, opened.liars)
 
     def open_sum(self, shares: Mapping[int, Iterable[bytes]], plan: Plan) -> Opened[Vectors] | None:
-        words, unreadable = {}, set()
+        words = {}
         for seat, blocks in shares.items():
-            try:
-                words[seat] = np.frombuffer(b"".join(blocks), WORD)
-            except MalformedError:
-                unreadable.add(seat)
+            with suppress(MalformedError):
+                if len(data := b"".join(blocks)) == self.sum_bytes(plan):
+                    words[seat] = np.frombuffer(data, WORD)
         opened = open_line(words)
         if opened is None:
             return None
-        # A cheat's words need not be multiples of SCALE. Rounding keeps its effect within its bound.
+        # A cheat's words need not be multiples of SCALE. Rounding adds at most half a step to each.
         total = (opened.value + SCALE // 2) // SCALE
         vectors = {
             part.name: total[span.start : span.stop] for part, span in zip(plan.parts, _spans(plan), strict=False)
         }
-        return Opened(vectors, opened.liars | unreadable)
+        return Opened(vectors, opened.liars | (shares.keys() - words.keys()))
 
     def _share(self, update: Hidden, plan: Plan, seat: Seat) -> Iterator[tuple[int, Integers]]:
         """This seat's share of an update, as blocks with the place of their first word."""
@@ -214,6 +221,17 @@ def _blind(product: int, seat: Seat, question: str, inputs: bytes, update: Hidde
         noise = int.from_bytes(derive(key, "blind", question, inputs, update.context, update.sha256, length=48))
         product += (POINTS[piece] - point) * point * noise
     return (product % PRIME).to_bytes(NUMBER_BYTES)
+
+
+def _sketches(share: Integers, challenge: bytes) -> list[int]:
+    """Shares of numbers that are all zero only if the words are 0, but for at most one SCALE.
+
+    A bound of 1 is not enough: words need not be multiples of SCALE, and three cheats could round
+    their way to 36 marks. For such words w, and no others, <r, w>**2 = SCALE * <r**2, w> for every r.
+    """
+    stream = hashlib.shake_256(challenge).digest(_SKETCHES * 4 * len(share))
+    rows = (np.frombuffer(stream, "<u4") >> 1).astype(np.int64).reshape(_SKETCHES, -1)
+    return [exact_dot(share, row) ** 2 - SCALE * exact_dot(share, row * row) for row in rows]
 
 
 def _padding(values: Integers, part: Part) -> Integers:
