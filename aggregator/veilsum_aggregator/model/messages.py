@@ -30,7 +30,7 @@ class VoidReason(IntEnum):
     TOO_FEW_PASSED = 2
 
 
-class Record(msgspec.Struct, frozen=True, array_like=True):
+class Record(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """A fixed list of fields, which is how both the ABI and our own encoding lay it out."""
 
 

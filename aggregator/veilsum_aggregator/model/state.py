@@ -18,18 +18,18 @@ Dtype: TypeAlias = Literal["<f4", "<f8", "<i8"]
 MAX_CHECKPOINT_BYTES = 2**32 - 1
 
 
-class _Array(msgspec.Struct, array_like=True):
+class _Array(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     dtype: Dtype
     shape: Annotated[tuple[Annotated[int, msgspec.Meta(ge=0)], ...], msgspec.Meta(max_length=32)]
     data: memoryview
 
 
-class _State(msgspec.Struct, array_like=True):
+class _State(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     arrays: dict[str, _Array]
     facts: dict[str, Any]
 
 
-class _Checkpoint(msgspec.Struct, array_like=True):
+class _Checkpoint(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     version: Literal[1]
     state: memoryview
     standings: dict[str, tuple[float | None, ...]]
@@ -43,7 +43,7 @@ class State:
     facts: Mapping[str, Any] = field(default_factory=dict)
 
     def encode(self) -> bytes:
-        arrays = {name: (a.dtype.str, a.shape, a.reshape(-1).data) for name, a in self.arrays.items()}
+        arrays = {name: (a.dtype.str, a.shape, a.ravel().data) for name, a in self.arrays.items()}
         return encode((arrays, self.facts))
 
     @classmethod
@@ -53,6 +53,10 @@ class State:
             arrays = {name: np.frombuffer(a.data, a.dtype).reshape(a.shape).copy() for name, a in stored.arrays.items()}
         except ValueError as error:
             raise MalformedError(f"an array does not have its stated shape: {error}") from error
+        try:
+            encode(stored.facts)
+        except TypeError as error:
+            raise MalformedError(f"the facts could never be hashed: {error}") from error
         return cls(arrays, stored.facts)
 
     @cached_property
