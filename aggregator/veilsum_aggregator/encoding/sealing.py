@@ -25,6 +25,10 @@ _HEADER = struct.Struct(f"<4sB8s{SALT_BYTES}sQ")
 _TAG_BYTES = 16
 
 
+class OtherKeyError(MalformedError):
+    """Either the writer or the reader has the wrong viewing key."""
+
+
 def derive(secret: bytes, purpose: str, *fields: object, length: int = 32) -> bytes:
     return HKDF(SHA256(), length, salt=None, info=digest(purpose, *fields)).derive(secret)
 
@@ -64,7 +68,7 @@ class ViewingKey:
         if version != _VERSION:
             raise MalformedError(f"it has format version {version}, and this release reads {_VERSION}")
         if key_id != self.id:
-            raise MalformedError("it is sealed under another viewing key")
+            raise OtherKeyError("it is sealed under another viewing key")
         if sealed_size(plain_bytes) != size:
             raise MalformedError("it is not as long as its header says")
         cipher = AESGCM(derive(self.secret, "blob", header))

@@ -159,7 +159,8 @@ def _cut(
 
 def _moved(tensor: Tensor, old: NDArray[Any], change: NDArray[np.float64], step: float) -> NDArray[Any]:
     if tensor.group == "counters":
-        return np.asarray(old + np.rint(change).astype(np.int64))
+        # CPUs differ on what a float too large for an integer becomes.
+        return np.asarray(old + np.rint(np.clip(change, -(2.0**62), 2.0**62)).astype(np.int64))
     new = old + change
     if tensor.name.endswith("running_var"):
         # Rounding, clipping or a cheat could take a variance below zero, and the outputs to NaN.

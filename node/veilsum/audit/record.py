@@ -6,9 +6,10 @@ from pathlib import Path
 
 from veilsum.chain.history import EMPTY_HASH, Log, extend_hash
 from veilsum.chain.signatures import Domain
+from veilsum.charter.settings import Charter
 from veilsum.errors import InputError
 from veilsum.ipfs.blobs import Blobs
-from veilsum_aggregator.encoding.sealing import ViewingKey
+from veilsum_aggregator.encoding.sealing import OtherKeyError, ViewingKey
 from veilsum_aggregator.model.events import Created
 from veilsum_aggregator.model.wire import MalformedError
 from veilsum_aggregator.round.ledger import Ledger
@@ -32,6 +33,12 @@ class Record:
         if not self.logs or not isinstance(created := self.logs[0].entry().event, Created):
             raise MalformedError("the history does not begin with the federation's creation")
         return Ledger(self.domain.chain_id, self.domain.address, created)
+
+    def charter(self, created: Created) -> Charter:
+        try:
+            return Charter.decode(self.blobs.load(created.charter), created.charter_hash)
+        except OtherKeyError as error:
+            raise InputError("This federation has another viewing key. Name that one with --viewing-key.") from error
 
 
 def write_viewing_key(path: Path, key: ViewingKey) -> None:

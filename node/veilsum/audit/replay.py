@@ -7,7 +7,6 @@ from veilsum.audit.report import AuditReport, Finding
 from veilsum.chain import abi
 from veilsum.chain.history import Log
 from veilsum.charter.meaning import scheme_of, terms_of
-from veilsum.charter.settings import Charter
 from veilsum.ipfs.kubo import BlobUnavailableError
 from veilsum_aggregator.model import events
 from veilsum_aggregator.model.events import Entry
@@ -37,7 +36,7 @@ class _Replay:
         created = self.ledger.created
         if not record.creation_code.startswith(abi.BYTECODE):
             report.findings.append(Finding("The contract was not deployed from Veilsum's bytecode."))
-        charter = Charter.decode(self.blobs.load(created.charter), created.charter_hash)
+        charter = record.charter(created)
         self.checkpoint: Checkpoint | None = self.blobs.load_checkpoint(created.checkpoint, created.model_hash)
         self.scheme = scheme_of(charter, self.checkpoint.state, record.viewing_key)
         if terms_of(charter, self.scheme, self.checkpoint.state) != created.terms:

@@ -31,7 +31,7 @@ def export(
                 raise RunError(
                     "The federation has finished no round, so it has no model yet. `veilsum audit` says more."
                 )
-            charter = Charter.decode(record.blobs.load(ledger.created.charter), ledger.created.charter_hash)
+            charter = record.charter(ledger.created)
             state = record.blobs.load_checkpoint(ledger.checkpoint, ledger.model_hash).state
             data = _safetensors(charter, state, {"federation": record.domain.address, "model_hash": state.hash.hex()})
     except MalformedError as error:

@@ -31,11 +31,15 @@ def update(peer: Peer, transcript: Transcript, memory: State, blobs: BlobAccess)
     assert peer.trainer is not None
     assert transcript.pieces is not None
     plan, veil = transcript.plan, transcript.scheme.veil
+    # An empty body says that we sit this round out, so that nobody waits for us.
     try:
         vectors, memory = peer.trainer.contribute(transcript.before.state, plan, memory)
+        context = transcript.context(peer.address)
+        ephemeral_key, blocks = veil.hide(vectors, plan, transcript.pieces, context, peer.entropy)
     except CannotContributeError as reason:
-        return Draft(b"", remark=str(reason))  # said aloud, so that nobody waits for it
-    ephemeral_key, blocks = veil.hide(vectors, plan, transcript.pieces, transcript.context(peer.address), peer.entropy)
+        return Draft(b"", remark=str(reason))
+    except MalformedError as error:
+        return Draft(b"", remark=f"it cannot use the round's model or keys: {error}")
     return Draft(encode(Submission(blobs.store_blocks(blocks, veil.update_bytes(plan)), ephemeral_key)), memory=memory)
 
 

@@ -23,7 +23,7 @@ from veilsum_aggregator.round.ledger import Ledger
 from veilsum_aggregator.round.scheme import Scheme
 from veilsum_aggregator.round.transcript import Transcript
 
-_FETCH_THREADS = 4
+_FETCH_THREADS = 32  # a blob that nobody has keeps one waiting, and must not hold up the others
 
 
 @dataclass(frozen=True, eq=False)
