@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from unittest.mock import Mock
 
 import msgspec
 import pytest
@@ -21,8 +22,10 @@ from federations import (
 )
 from veilsum.api import RunError, audit
 from veilsum.peer.actions import Call, Draft
+from veilsum.simulation.attacks import Attack
 from veilsum_aggregator.model.events import Ending, Seated, Step, Voided
 from veilsum_aggregator.model.messages import BlobRef, Submission, Topic
+from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import decode, encode
 
 THREE_GONE = {7: "offline", 8: "offline", 9: "offline"}
@@ -203,6 +206,24 @@ def test_peers_resume_from_their_journals_and_say_nothing_twice(net, found, undi
     host.close()
     assert host.ledger.model_hash == undisturbed
     assert len(posted(history(net, rehearsal), Topic.UPDATE)) == 6 * 3
+
+
+def test_a_trainers_memory_outlasts_a_restart(net, found):
+    remembered = []
+
+    def counting(honest):
+        def contribute(state, plan, memory):
+            remembered.append(memory.facts.get("rounds", 0))
+            return honest.contribute(state, plan, memory)[0], State(facts={"rounds": remembered[-1] + 1})
+
+        return Mock(contribute=contribute)
+
+    rehearsal = found({5: Attack(wrap=counting)})
+    step_until(rehearsal.host, lambda ledger: ledger.round.number == 2)
+    host = restarted_host(net, rehearsal)
+    host.run()
+    host.close()
+    assert remembered == [0, 1, 2]
 
 
 def test_a_message_that_was_journalled_but_not_sent_is_sent_unchanged(net, found):

@@ -35,10 +35,8 @@ class ModelTrainer:
 
     def contribute(self, state: State, plan: Plan, memory: State) -> tuple[Vectors, State]:
         facts = TrainingFacts.of(state)
-        # Calibration leaves the model as it was, so the training that it measured serves the first round too.
-        changes = memory.arrays if memory.arrays and facts.steps == 0 else self._train(state, facts)
         rng = np.random.default_rng([self.seed, facts.steps])
-        return encode_update(changes, len(self.rows), plan, rng), State(changes if plan.preparatory else {})
+        return encode_update(self._train(state, facts), len(self.rows), plan, rng), memory
 
     def training_seed(self, steps: int) -> int:
         return int(np.random.SeedSequence([self.seed, steps]).generate_state(1)[0])
