@@ -56,7 +56,8 @@ def refused(capsys, monkeypatch, tmp_path):
         ("--set epoch=2", "Did you mean epochs?"),
         ("--set peers=4", "Use the option --peers"),
         ("--set privacy=none", "privacy must be shares"),
-        ("--set seats=9", "seats must be 3, 4 or 5"),
+        ("--set seats=9", "seats must be 2, 3, 4 or 5"),
+        ("--set seats=2", "accept that with privacy=committee"),
         ("--set sample=2", "whole number of 3 or more"),
         ("--set stake_wei=0", "stake_wei must be from 1"),
         ("--set reward_wei=99999999999999999999999999999", "Lower reward_wei"),
@@ -88,6 +89,7 @@ def test_a_senseless_number_is_refused_by_its_key(refused, key, value):
         (b"rule = none\n", "line 1"),
         (b"[training]\nlr = 0.1\n", "has no [sections]"),
         (b"lr = 0.1\nLR = 0.2\n", "lr is given twice"),
+        (b"\n", "is empty"),
         (b"version = 2\n", "the only charter format"),
         ("lr = 0.1".encode("utf-16"), "Save it as UTF-8"),
         (b"lr = " + b"[" * 30_000, "is not TOML"),
@@ -95,7 +97,7 @@ def test_a_senseless_number_is_refused_by_its_key(refused, key, value):
         (b'task = "' + b"0" * 64 + b'"', "Give that file with --task"),
         (b'"\\u001b[2J" = 1', "\\x1b[2J"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_charters(refused, contents, message):
     Path("charter.toml").write_bytes(contents)

@@ -42,6 +42,10 @@ def make_charter(settings: Mapping[str, object]) -> Charter:
         charter = msgspec.structs.replace(charter, rounds=1)
     elif charter.column:
         raise InputError("column belongs to job=stats. Add --set job=stats, or leave column out.")
+    if charter.seats == 2 and charter.privacy != "committee":
+        raise InputError(
+            "Two validators cannot hide an update from each other. Add a third, or accept that with privacy=committee."
+        )
     if charter.task and "model" in settings:
         raise InputError("A task file brings its own model(). Leave out either the task or the model.")
     if charter.sample > 1 and (charter.sample < 3 or not charter.sample.is_integer()):
@@ -68,6 +72,8 @@ def _read_file(path: Path) -> dict[str, object]:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise InputError(f"{path} is over {MAX_FILE_BYTES} bytes, so it is not a charter. Data go in --data.")
+        if not data.strip():
+            raise InputError(f"The charter {path} is empty. Put settings in it, or leave it out to get the defaults.")
         return tomllib.loads(data.decode("utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read the charter {path}: {error.strerror}. Check the path.") from error

@@ -25,7 +25,7 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     version: Annotated[Literal[1], Meta(description="1, the only charter format that this release reads")] = 1
     job: Annotated[Literal["train", "stats"], Meta(description="train or stats")] = "train"
-    privacy: Annotated[Literal["shares"], Meta(description="shares")] = "shares"
+    privacy: Annotated[Literal["shares", "committee"], Meta(description="shares or committee")] = "shares"
     rule: Annotated[Literal["agreement", "none"], Meta(description="agreement or none")] = "agreement"
 
     algorithm: Annotated[Literal["fedavg"], Meta(description="fedavg")] = "fedavg"
@@ -43,11 +43,17 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     room: Annotated[float, Meta(ge=1, le=1000, description="a number from 1 to 1000")] = 16.0
     column: Annotated[str, Meta(max_length=200, description="a column's name or number")] = ""
 
-    seats: Annotated[Literal[3, 4, 5], Meta(description="3, 4 or 5")] = 5
+    seats: Annotated[Literal[2, 3, 4, 5], Meta(description="2, 3, 4 or 5")] = 5
+    admission: Annotated[Literal["vote", "open"], Meta(description="vote or open")] = "vote"
     term_rounds: Annotated[int, _whole(1, 100_000)] = 20
+    forming_s: _Seconds = 7 * 24 * 3600
     submit_s: _Seconds = 3600
     step_s: _Seconds = 600
     max_stalls: Annotated[int, _whole(1, 255)] = 3
+    finality: Annotated[Literal["finalized", "safe", "latest"], Meta(description="finalized, safe or latest")] = (
+        "finalized"
+    )
+    keep_rounds: Annotated[int, _whole(2, 1_000_000)] = 50
 
     stake_wei: _Wei = ETHER
     cut_percent: Annotated[int, _whole(0, 100)] = 10

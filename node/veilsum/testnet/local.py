@@ -93,6 +93,7 @@ def _start_anvil(group: ProcessGroup, progress: Progress) -> Service:
         f"--gas-limit={_BLOCK_GAS_LIMIT}",
         "--accounts=0",
         "--no-cors",
+        "--slots-in-an-epoch=0",  # Every block is final at once.
         f"--cache-path={group.folder / 'anvil'}",  # Old states would otherwise spill into the home folder.
     ]
     return group.start("anvil", [find("anvil", progress), *options], {})
