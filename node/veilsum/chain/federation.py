@@ -23,6 +23,10 @@ class RevertedError(ServiceError):
     """The contract refused a transaction."""
 
 
+class HistoryChangedError(ServiceError):
+    """A reorganisation took back events that were already read. `Federation.rewind` starts again."""
+
+
 class Federation:
     def __init__(self, rpc: Rpc, address: str) -> None:
         self.rpc = rpc
@@ -81,6 +85,10 @@ class Federation:
             )
         self.history_hash, self._last_block = history_hash, last_block
         return logs
+
+    def rewind(self) -> None:
+        """Make the next `new_logs` return everything from the start."""
+        self.history_hash, self._last_block = EMPTY_HASH, 0
 
     def _page_ending_at(self, block: int) -> list[Log]:
         while True:

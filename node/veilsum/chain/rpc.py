@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 import requests
@@ -25,10 +27,19 @@ class QueryRefusedError(ServiceError):
     """The endpoint answered with an error."""
 
 
+class LowBalanceError(ServiceError):
+    """An account cannot pay for a transaction."""
+
+
+class Block(NamedTuple):
+    number: int
+    timestamp: int
+
+
 class Rpc:
     """For one thread. It counts its accounts' nonces, so they must send through nothing else meanwhile."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, locks: Path | None = None) -> None:
         self._host = urlsplit(url).netloc.rpartition("@")[2]  # the rest of a URL often holds a secret
         session = requests.Session()
         session.trust_env = urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1")
@@ -42,6 +53,15 @@ class Rpc:
     def chain_id(self) -> int:
         with self._translating_errors():
             return self._eth.chain_id
+
+    def block(self, tag: Literal["latest", "safe", "finalized"]) -> Block:
+        with self._translating_errors():
+            block = self._eth.get_block(tag)
+        return Block(block["number"], block["timestamp"])
+
+    def gas_price_wei(self) -> int:
+        with self._translating_errors():
+            return self._eth.gas_price
 
     def balance_wei(self, address: str) -> int:
         with self._translating_errors():
