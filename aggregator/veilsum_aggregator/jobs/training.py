@@ -100,7 +100,7 @@ class TrainingJob:
             facts.steps + (not plan.preparatory),
             max(histogram.clipped for histogram in histograms.values()),
         )
-        return State(arrays, msgspec.to_builtins(after))
+        return State(arrays, {**state.facts, **msgspec.to_builtins(after)})
 
     def _progress(self, state: State, weights: Sequence[Tensor]) -> Integers | None:
         moved = np.concatenate([change_between(self.origin.arrays[t.name], state.arrays[t.name]) for t in weights])

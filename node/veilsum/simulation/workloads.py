@@ -2,25 +2,24 @@
 
 import difflib
 import os
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import nn
-from torch.utils.data import IterableDataset, TensorDataset
+from torch.utils.data import TensorDataset
 
 from veilsum.errors import InputError
 from veilsum.simulation import datasets
 from veilsum.simulation.recipe import Recipe
 from veilsum.trainers.column import ColumnTrainer
-from veilsum.trainers.fitting import evaluate, fit, seed_everything
-from veilsum.trainers.model import ModelTrainer, model_at
+from veilsum.trainers.fitting import evaluate, seed_everything
+from veilsum.trainers.loading import rows_of, task_rows
+from veilsum.trainers.model import ModelTrainer, first_model, model_at
 from veilsum.trainers.rows import Rows
 from veilsum.trainers.task import Task, blaming_task, built_in_model, load_task
-from veilsum.trainers.tensors import state_of
 from veilsum_aggregator.jobs import stats
 from veilsum_aggregator.jobs.training import TrainingFacts
 from veilsum_aggregator.model.interfaces import Trainer
@@ -28,7 +27,6 @@ from veilsum_aggregator.model.state import State
 
 Progress = Callable[[str], None]
 _HELD_OUT = 0.2
-_REHEARSAL_ROWS = 4
 
 
 class Workload(Protocol):
@@ -67,17 +65,7 @@ class ModelWorkload:
         ]
 
     def first_state(self) -> State:
-        few = self.train.take(slice(_REHEARSAL_ROWS))
-        with blaming_task("Building the model"):
-            seed_everything(self.recipe.seed)
-            model = self.task.model()
-        if not isinstance(model, nn.Module):
-            raise InputError(f"model() returned {type(model).__name__}. Make it return a torch.nn.Module.")
-        with blaming_task("Trying the model on a few rows"):
-            if any(map(nn.parameter.is_lazy, model.parameters())):
-                evaluate(self.task, model, few)  # lazy layers take their shape from the first rows
-            state = state_of(model)
-            fit(self.task, self.recipe.charter, model_at(self.task, state), few, seed=0)
+        state = first_model(self.task, self.recipe.charter, self.train, self.recipe.seed)
         self.metrics(state)
         return state
 
@@ -94,7 +82,10 @@ class ColumnWorkload:
         self.recipe = recipe
         if _is_named(recipe) and (name := _name(recipe)) in datasets.TABLES:
             table = datasets.load_table(name)
-            rows, names = _rows(TensorDataset(torch.tensor(table.features), torch.tensor(table.targets))), table.columns
+            rows, names = (
+                rows_of(TensorDataset(torch.tensor(table.features), torch.tensor(table.targets))),
+                table.columns,
+            )
         else:
             rows, names = _load(recipe, progress)[1], ()
         with blaming_task("Reading the column"):
@@ -130,20 +121,14 @@ def _load(recipe: Recipe, progress: Progress) -> tuple[Task | None, Rows, Rows |
     task = load_task(recipe.task, recipe.charter.task) if recipe.task else None
     if task is None or _is_named(recipe):
         return task, *_named_rows(_name(recipe), recipe.data, progress)
-    if task.data is None:
-        raise InputError(f"{recipe.task} has no function data(path). Add one, or name a data set with --data.")
-    with blaming_task(f"data({recipe.data!r})"):
-        loaded = task.data(recipe.data)
-        if isinstance(loaded, tuple | list) and len(loaded) == 2 and not isinstance(loaded[0], tuple):
-            return task, _rows(loaded[0]), _rows(loaded[1])
-        return task, _rows(loaded), None
+    return task, *task_rows(task, recipe.data)
 
 
 def _named_rows(name: str, spelling: str | None, progress: Progress) -> tuple[Rows, Rows | None]:
     if name in datasets.IMAGES:
         parts = (datasets.load_images(name, part, progress) for part in ("train", "t10k"))
         train, test = (
-            _rows(TensorDataset(torch.tensor(x).float().div_(255), torch.tensor(y).long())) for x, y in parts
+            rows_of(TensorDataset(torch.tensor(x).float().div_(255), torch.tensor(y).long())) for x, y in parts
         )
         return train, test
     if name not in datasets.TABLES:
@@ -153,26 +138,12 @@ def _named_rows(name: str, spelling: str | None, progress: Progress) -> tuple[Ro
         )
     table = datasets.load_table(name)
     targets = _standardised(table.targets) if table.targets.dtype.kind == "f" else torch.tensor(table.targets).long()
-    return _rows(TensorDataset(_standardised(table.features), targets)), None
+    return rows_of(TensorDataset(_standardised(table.features), targets)), None
 
 
 def _standardised(values: Any) -> torch.Tensor:
     spread = values.std(axis=0)
     return torch.tensor((values - values.mean(axis=0)) / np.where(spread == 0, 1, spread)).float()
-
-
-def _rows(dataset: Any) -> Rows:
-    indexed = isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")
-    if not indexed or isinstance(dataset, IterableDataset | torch.Tensor | np.ndarray):
-        raise InputError(
-            f"data() gave a {type(dataset).__name__}. Make it return a Dataset that has a length, "
-            "such as TensorDataset(inputs, targets)."
-        )
-    if not len(dataset):
-        raise InputError("data() gave a data set with no rows. Check the path in --data.")
-    if not isinstance(dataset[0], tuple | list) or len(dataset[0]) != 2:
-        raise InputError("The rows that data() gave are not pairs. Make each row (input, target).")
-    return Rows(dataset, torch.arange(len(dataset)))
 
 
 def _deal(recipe: Recipe, rows: Rows, rng: np.random.Generator) -> list[Rows]:

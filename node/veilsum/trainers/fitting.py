@@ -1,5 +1,6 @@
 """Local training and evaluation, with defaults for whatever the task leaves out."""
 
+import inspect
 import random
 from collections.abc import Mapping
 from typing import Any
@@ -11,10 +12,9 @@ from torch.nn import functional
 
 from veilsum.charter.settings import Charter
 from veilsum.errors import InputError
-from veilsum.trainers.rows import Loader, Rows
+from veilsum.trainers.devices import CPU, move
+from veilsum.trainers.rows import TARGET_KEYS, Loader, Rows, map_tensors, pair_of
 from veilsum.trainers.task import Task
-
-_EVALUATION_BATCH = 256
 
 
 def seed_everything(seed: int) -> None:
@@ -25,6 +25,11 @@ def seed_everything(seed: int) -> None:
 
 
 def default_loss(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    if isinstance(target, Mapping):
+        raise InputError(
+            f"The target is a dictionary with the keys {', '.join(map(str, target))}. Define loss(output, target), "
+            f"or give each row one of the keys {', '.join(TARGET_KEYS)}."
+        )
     output = output.to(torch.promote_types(output.dtype, torch.float32))
     if target.is_floating_point():
         return functional.mse_loss(output, target.reshape(output.shape).to(output.dtype))
@@ -35,7 +40,9 @@ def default_loss(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
 
 def fit(task: Task, charter: Charter, model: nn.Module, rows: Rows, seed: int) -> None:
     seed_everything(seed)
-    loader = Loader(rows, charter.batch_size, torch.Generator().manual_seed(seed))
+    if task.device != CPU:
+        torch.manual_seed(seed)  # a GPU has its own generator
+    loader = Loader(rows, charter.batch_size, move(model, task.device), torch.Generator().manual_seed(seed))
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     loss, optimizer = task.loss or default_loss, None
     if "optimizer" in task.hooks:
@@ -48,7 +55,7 @@ def fit(task: Task, charter: Charter, model: nn.Module, rows: Rows, seed: int) -
         task.call("train", **offered, lr=charter.lr, epochs=charter.epochs)
         return
     for _ in range(charter.epochs):
-        for inputs, targets in loader:
+        for inputs, targets in map(pair_of, loader):
             loss(_forward(model, inputs, parameters[0].dtype), targets).backward()  # type: ignore[no-untyped-call]
             if optimizer:
                 optimizer.step()
@@ -59,25 +66,35 @@ def fit(task: Task, charter: Charter, model: nn.Module, rows: Rows, seed: int) -
 
 
 @torch.no_grad()
-def evaluate(task: Task, model: nn.Module, rows: Rows) -> dict[str, float]:
+def evaluate(task: Task, model: nn.Module, rows: Rows, batch_size: int = 256) -> dict[str, float]:
     model.eval()
-    loader, loss = Loader(rows, _EVALUATION_BATCH), task.loss or default_loss
+    loader, loss = Loader(rows, batch_size, move(model, task.device)), task.loss or default_loss
     if "evaluate" in task.hooks:
         reported = task.call("evaluate", model=model, loader=loader, loss=loss)
         if not isinstance(reported, Mapping):
             raise InputError('evaluate() must return a dictionary of numbers, such as {"accuracy": 0.9}.')
         return {str(name): float(value) for name, value in reported.items()}
     dtype = next(parameter.dtype for parameter in model.parameters() if parameter.requires_grad)
-    batches = [(_forward(model, inputs, dtype), targets) for inputs, targets in loader]
+    batches = [(_forward(model, inputs, dtype), targets) for inputs, targets in map(pair_of, loader)]
     if not all(isinstance(part, torch.Tensor) for part in batches[0]):
         return {"loss": float(np.mean([float(loss(*batch)) for batch in batches]))}
     output, target = map(torch.cat, zip(*batches, strict=True))
-    return _quality(output.double(), target) | {"loss": float(loss(output, target))}
+    return _quality(output.cpu().double(), target.cpu()) | {"loss": float(loss(output, target))}
 
 
 def _forward(model: nn.Module, inputs: Any, dtype: torch.dtype) -> Any:
-    floating = isinstance(inputs, torch.Tensor) and inputs.is_floating_point()
-    return model(inputs.to(dtype) if floating else inputs)
+    inputs = map_tensors(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, inputs)
+    named = _named_arguments(model, inputs) if isinstance(inputs, Mapping) else None
+    output = model(**named) if named else model(inputs)
+    return getattr(output, "logits", output)
+
+
+def _named_arguments(model: nn.Module, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The entries that forward() asks for by name. If there are none, it wants the dictionary whole."""
+    parameters = inspect.signature(model.forward).parameters
+    named = {name: value for name, value in inputs.items() if name in parameters}
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return named or (inputs if takes_any else {})
 
 
 @torch.no_grad()

@@ -2,25 +2,46 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from veilsum.charter.settings import Charter
-from veilsum.trainers.fitting import fit, seed_everything
-from veilsum.trainers.rows import Rows
-from veilsum.trainers.task import Task, describe_failure
-from veilsum.trainers.tensors import as_array, state_dict_of
+from veilsum.errors import InputError
+from veilsum.trainers.fitting import evaluate, fit, seed_everything
+from veilsum.trainers.rows import Rows, map_tensors
+from veilsum.trainers.task import Task, blaming_task, describe_failure
+from veilsum.trainers.tensors import as_array, load_state, state_of
 from veilsum_aggregator.jobs.training import TrainingFacts, change_between, encode_update
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import Arrays, State
 
+_REHEARSAL_ROWS = 4
+_MAX_CARRIED_VALUES = 2**18  # so few frozen values cost little to carry, and leave the exported model whole
+
+
+def first_model(task: Task, charter: Charter, rows: Rows | None, seed: int) -> State:
+    """With rows it also tries the task out, so that a fault in it is found before anything starts."""
+    model = _build(task, seed)
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        if rows is None:
+            raise InputError("The model has lazy layers, which take their shape from the data. Give --data.")
+        with blaming_task("Trying the model on a few rows"):
+            # Blank rows, since a layer may keep what it sees first.
+            blank: Any = [map_tensors(lambda batch: torch.zeros_like(batch[0]), rows.take(slice(1)).batch())] * 2
+            evaluate(task, model, Rows(blank, torch.arange(2)))
+    state = state_of(model, _pretrained(task, model, seed))
+    if rows is not None:
+        ModelTrainer(task, charter, rows, seed).rehearse(state)
+    return state
+
 
 def model_at(task: Task, state: State) -> nn.Module:
-    seed_everything(0)  # whatever a model draws outside its state_dict must be the same for every peer
-    model = task.model()
-    model.load_state_dict(state_dict_of(state))
+    model = _build(task, seed=0)  # whatever a model draws outside its state_dict must be the same for every peer
+    load_state(model, state)
     return model
 
 
@@ -37,6 +58,16 @@ class ModelTrainer:
         facts = TrainingFacts.of(state)
         rng = np.random.default_rng([self.seed, facts.steps])
         return encode_update(self._train(state, facts), len(self.rows), plan, rng), memory
+
+    def rehearse(self, origin: State) -> None:
+        with blaming_task("Trying the model on a few rows"):
+            fit(self.task, self.charter, model_at(self.task, origin), self.rows.take(slice(_REHEARSAL_ROWS)), seed=0)
+
+    def train_once(self, origin: State) -> None:
+        try:
+            self._train(origin, TrainingFacts.of(origin))
+        except CannotContributeError as reason:
+            raise InputError(f"This peer would sit every round out: {reason}.") from reason
 
     def training_seed(self, steps: int) -> int:
         return int(np.random.SeedSequence([self.seed, steps]).generate_state(1)[0])
@@ -61,3 +92,26 @@ class ModelTrainer:
         if not changes["weights"].any():
             raise CannotContributeError("its training changed no weight")
         return changes
+
+
+def _build(task: Task, seed: int) -> nn.Module:
+    with blaming_task("Building the model"):
+        seed_everything(seed)
+        model = task.model()
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model() returned {type(model).__name__}. Make it return a torch.nn.Module.")
+    return model
+
+
+def _pretrained(task: Task, model: nn.Module, seed: int) -> list[str]:
+    """The frozen tensors that model() gives whatever the seed, if they are too many to carry."""
+    entries = model.state_dict(keep_vars=True).items()
+    frozen = {name: value for name, value in entries if isinstance(value, nn.Parameter) and not value.requires_grad}
+    if sum(value.numel() for value in frozen.values()) <= _MAX_CARRIED_VALUES:
+        return []
+    other = _build(task, seed + 1).state_dict()
+    return [
+        name
+        for name, value in frozen.items()
+        if not nn.parameter.is_lazy(other[name]) and torch.equal(value.cpu(), other[name].cpu())
+    ]

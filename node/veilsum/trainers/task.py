@@ -15,6 +15,7 @@ from torch import nn
 
 from veilsum.charter.reading import task_source
 from veilsum.errors import InputError, VeilsumError
+from veilsum.trainers.devices import CPU, best_device
 
 # A hook asks for what it needs by naming its parameters.
 HOOK_ARGUMENTS = {
@@ -30,6 +31,7 @@ class Task:
     data: Callable[[str | None], Any] | None = None
     loss: Callable[[Any, Any], torch.Tensor] | None = None
     hooks: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    device: torch.device = CPU  # the built-in models are too small to gain from a GPU
 
     def wants(self, hook: str, argument: str) -> bool:
         return argument in inspect.signature(self.hooks[hook]).parameters
@@ -80,7 +82,7 @@ def load_task(path: Path, pinned_hash: str) -> Task:
                     f"{name}() in {path} asks for {parameter.name!r}. "
                     f"Name its parameters from these: {', '.join(HOOK_ARGUMENTS[name])}."
                 )
-    return Task(own("model"), own("data"), own("loss"), hooks)
+    return Task(own("model"), own("data"), own("loss"), hooks, best_device())
 
 
 def describe_failure(error: Exception) -> str:

@@ -1,5 +1,7 @@
 """Between a model's `state_dict` and the federation's state."""
 
+import hashlib
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -12,9 +14,13 @@ from veilsum.errors import InputError
 from veilsum_aggregator.jobs.training import MAX_VALUES, Group, Tensor, TrainingFacts, first_state
 from veilsum_aggregator.model.state import State
 
+_PINNED = "pinned"
 
-def state_of(model: nn.Module) -> State:
+
+def state_of(model: nn.Module, pinned: Collection[str] = ()) -> State:
+    """Of the `pinned` tensors it holds only hashes: every peer's model() has them already."""
     entries = model.state_dict(keep_vars=True)
+    hashes = {name: _hash(entries.pop(name)) for name in sorted(pinned)}
     tensors: dict[object, Tensor] = {}
     for name, value in entries.items():
         if not isinstance(value, torch.Tensor) or value.is_complex() or value.is_quantized or value.is_sparse:
@@ -32,7 +38,19 @@ def state_of(model: nn.Module) -> State:
     if (values := sum(entries[tensor.name].numel() for tensor in tensors.values())) > MAX_VALUES:
         raise InputError(f"The model has {values:,} values, and the limit is {MAX_VALUES:,}. Use a smaller one.")
     arrays = {tensor.name: as_array(entries[tensor.name]).copy() for tensor in tensors.values()}
-    return first_state(list(tensors.values()), arrays)
+    state = first_state(list(tensors.values()), arrays)
+    return State(state.arrays, {**state.facts, _PINNED: hashes}) if hashes else state
+
+
+def load_state(model: nn.Module, state: State) -> None:
+    """Raises InputError if the model is not the one that the state describes."""
+    own, shared, hashes = model.state_dict(keep_vars=True), state_dict_of(state), state.facts.get(_PINNED, {})
+    if difference := _difference(own, shared, hashes, TrainingFacts.of(state)):
+        raise InputError(
+            f"This peer's model() is not the federation's: {difference}. "
+            "Use the same task, library releases and pretrained weights as the founder."
+        )
+    model.load_state_dict(shared, strict=not hashes)
 
 
 def state_dict_of(state: State) -> dict[str, torch.Tensor]:
@@ -48,6 +66,25 @@ def as_array(value: torch.Tensor) -> NDArray[Any]:
     """Half and bfloat16 are widened, or steps too small for them would be lost from the shared model."""
     wide = torch.promote_types(value.dtype, torch.float32) if value.is_floating_point() else torch.int64
     return np.asarray(value.detach().to("cpu", wide).contiguous().numpy())
+
+
+def _difference(
+    own: Mapping[str, torch.Tensor], shared: Mapping[str, torch.Tensor], hashes: Mapping[str, str], facts: TrainingFacts
+) -> str | None:
+    for name in sorted(own.keys() ^ {*shared, *hashes}):
+        return f"it has an extra tensor {name!r}" if name in own else f"it lacks the tensor {name!r}"
+    for name, value in shared.items():
+        if not nn.parameter.is_lazy(own[name]) and own[name].shape != value.shape:
+            return f"its {name} has the shape {list(own[name].shape)}, not {list(value.shape)}"
+    for tensor in facts.tensors:
+        if tensor.group == "frozen" and own[tensor.name].requires_grad:
+            return f"its {tensor.name} is not frozen"
+    return next((f"its frozen {name} has other values" for name in hashes if _hash(own[name]) != hashes[name]), None)
+
+
+def _hash(value: torch.Tensor) -> str:
+    array = as_array(value)
+    return hashlib.sha256(repr(array.shape).encode() + array.tobytes()).hexdigest()
 
 
 def _group(value: torch.Tensor) -> Group:
