@@ -5,10 +5,12 @@ It uses the library's transport and not its commands, which drop options that we
 
 import hashlib
 import re
+import threading
 import time
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
-from typing import BinaryIO
+from contextlib import closing, contextmanager, suppress
+from ipaddress import IPv4Address, IPv6Address
+from typing import Any, BinaryIO
 
 import requests
 from ipfshttpclient import exceptions, http_requests, multipart
@@ -30,9 +32,20 @@ _IMPORT_OPTIONS = {
 # What those options give: a raw block (bafkrei) or a tree of them (bafybei), named by a SHA-256.
 _CID = re.compile(r"baf(?:kre|ybe)i[a-z2-7]{52}")
 _LOOPBACK = re.compile(r"/ip4/127\.|/ip6/::1/|/dns[46]?/localhost/|/unix/")
+# The id is an Ed25519, secp256k1 or RSA key's, in base58.
+_PEER_ADDRESS = re.compile(
+    r"(?:/(?P<kind>ip[46]|dns[46]?)/(?P<host>[0-9A-Za-z.:-]{1,253})/tcp/(?P<port>[1-9][0-9]{0,4}))?"
+    r"/p2p/(?P<peer>(?:12D3KooW|16Uiu2HA[km]|Qm)[1-9A-HJ-NP-Za-km-z]{44})"
+)
+_HOST_NAME = re.compile(r"(?:[0-9A-Za-z-]{1,63}\.)*[A-Za-z][0-9A-Za-z-]{0,62}")
+_MAX_PEERS = 256
+_MAX_ADDRESSES_PER_PEER = 8
 
 _UPLOAD_CHUNK_BYTES = 1 << 20
 _ADD_IDLE_TIMEOUT_S = 120
+_COMMAND_TIMEOUT_S = 30
+_DIAL_TIMEOUT_S = 15
+_COLLECTION_TIMEOUT_S = 600
 # Kubo's own timeout should fire first, since it also ends the search for the blocks.
 _TIMEOUT_GRACE_S = 1
 
@@ -41,17 +54,29 @@ class BlobUnavailableError(ServiceError):
     """Our node works, but the blob is unknown, slow, or not what its sender described."""
 
 
+class _RefusedError(ServiceError):
+    """Our node answered a command with an error."""
+
+
 class _SourceError(Exception):
     """Carries its cause past the HTTP libraries, which would take an OSError for a fault of the connection."""
 
 
 class Kubo:
-    """A client of the Kubo RPC API at a multiaddr. Threads may share one; a forked process needs its own."""
+    """A client of the Kubo RPC API at `[USER:PASSWORD@]MULTIADDR`.
+
+    Threads may share one; a forked process needs its own.
+    """
 
     def __init__(self, api: str) -> None:
+        credentials, _, api = api.rpartition("@")
+        user, _, password = credentials.partition(":")
         self._api = api
+        self._peering_lock = threading.Lock()
+        self._added_peers: set[str] = set()
+        self._dialing: set[str] = set()
         try:
-            self._transport = http_requests.ClientSync(api, "api/v0")
+            self._transport = http_requests.ClientSync(api, "api/v0", auth=(user, password) if credentials else None)
         except exceptions.AddressError as error:
             raise InputError(f"{api!r} is not an IPFS API address. Give one like /ip4/127.0.0.1/tcp/5001.") from error
         self._transport.open_session()
@@ -119,6 +144,88 @@ class Kubo:
         if not replies:
             raise BlobUnavailableError(f"{cid} was not pinned within {timeout_s:g} s.")
 
+    def unpin(self, cids: Iterable[str]) -> None:
+        """Let `collect_garbage` delete the blobs, whether or not they were pinned."""
+        for cid in filter(_CID.fullmatch, cids):
+            try:
+                self._command("/pin/rm", cid)
+            except _RefusedError as error:
+                if "not pinned" not in str(error):
+                    raise
+
+    def collect_garbage(self) -> None:
+        """Delete every block that no pin needs, even of a blob between `download` and `pin`, or of another program."""
+        for reply in self._command("/repo/gc", timeout_s=_COLLECTION_TIMEOUT_S, opts={"stream-errors": "true"}):
+            if reply.get("Error"):
+                raise self._node_failure(reply["Error"])
+
+    def peer_id(self) -> str:
+        return str(self._command("/id")[0]["ID"])
+
+    def addresses(self) -> list[str]:
+        """Where other nodes can dial this one. Loopback is named only if it listens nowhere else."""
+        announced = self._command("/id")[0]["Addresses"] or []
+        usable = sorted(address for address in announced if "/tcp/" in address and _peer_at(address))
+        return ([address for address in usable if not _LOOPBACK.match(address)] or usable)[:_MAX_ADDRESSES_PER_PEER]
+
+    def connected(self) -> set[str]:
+        """The ids of the peers that have a connection with this node."""
+        return {connection["Peer"] for connection in self._command("/swarm/peers")[0]["Peers"] or []}
+
+    def peer_with(self, addresses: Iterable[str]) -> None:
+        """Stay connected to these peers, skipping unusable addresses. Call it every few seconds to redial promptly."""
+        wanted = _by_peer(addresses)
+        wanted.pop(self.peer_id(), None)
+        with self._peering_lock:
+            # The node is asked, because it forgets its peers when it restarts.
+            listed = {
+                entry["ID"]: entry["Addrs"] or [] for entry in self._command("/swarm/peering/ls")[0]["Peers"] or []
+            }
+            for peer in self._added_peers - wanted.keys():
+                self._command("/swarm/peering/rm", peer)
+                self._disconnect(peer)
+                self._added_peers.remove(peer)
+            connected = self.connected()
+            for peer, dialable in wanted.items():
+                known = {f"{address}/p2p/{peer}" for address in listed.get(peer, [])}
+                if peer not in listed or (peer in self._added_peers and known != set(dialable)):
+                    try:
+                        self._command("/swarm/peering/add", *dialable or [f"/p2p/{peer}"])
+                    except _RefusedError:  # The id only looked like one.
+                        continue
+                    self._added_peers.add(peer)
+                if dialable and peer not in connected and peer not in self._dialing:
+                    self._dialing.add(peer)
+                    threading.Thread(target=self._dial, args=(peer, dialable), daemon=True).start()
+
+    def _dial(self, peer: str, addresses: list[str]) -> None:
+        # Peering alone waits at least 7 s before it dials, and backs off to 10 minutes.
+        try:
+            with suppress(ServiceError):
+                self._command("/swarm/connect", *addresses, timeout_s=_DIAL_TIMEOUT_S)
+        finally:
+            self._dialing.discard(peer)
+
+    def _disconnect(self, peer: str) -> None:
+        with suppress(_RefusedError):  # It was not connected.
+            self._command("/swarm/disconnect", f"/p2p/{peer}")
+
+    def _command(
+        self, path: str, *arguments: str, timeout_s: float = _COMMAND_TIMEOUT_S, opts: dict[str, str] | None = None
+    ) -> Any:
+        try:
+            return self._transport.request(
+                path,
+                arguments,
+                opts={**(opts or {}), "timeout": _duration(timeout_s)},
+                decoder="json",
+                timeout=timeout_s + _TIMEOUT_GRACE_S,
+            )
+        except exceptions.ErrorResponse as error:
+            raise _RefusedError(f"The IPFS node at {self._api} refused {path}: {error}. Check its log.") from error
+        except (exceptions.Error, requests.RequestException) as error:
+            raise self._node_failure(error) from error
+
     def _cat(self, cid: str, limit: int, timeout_s: float) -> Generator[bytes, None, None]:
         _require_cid(cid)
         with (
@@ -153,6 +260,43 @@ def _require_cid(cid: str) -> None:
     # Kubo would resolve a path or an IPNS name just as well.
     if not _CID.fullmatch(cid):
         raise BlobUnavailableError(f"{cid[:80]!r} is not a base32 CIDv1 of a file.")
+
+
+def _by_peer(addresses: Iterable[str]) -> dict[str, list[str]]:
+    """The usable addresses of each peer, of which one that accepts no connections has none."""
+    peers: dict[str, list[str]] = {}
+    for address in addresses:
+        peer = _peer_at(address)
+        if peer is None or (peer not in peers and len(peers) == _MAX_PEERS):
+            continue
+        dialable = peers.setdefault(peer, [])
+        if address not in (f"/p2p/{peer}", *dialable) and len(dialable) < _MAX_ADDRESSES_PER_PEER:
+            dialable.append(address)
+    return peers
+
+
+def _peer_at(address: str) -> str | None:
+    """The id in an address that another member may make us dial, or None for any other text."""
+    match = _PEER_ADDRESS.fullmatch(address)
+    if match is None or (
+        match["kind"] and not (int(match["port"]) < 1 << 16 and _is_host(match["kind"], match["host"]))
+    ):
+        return None
+    return match["peer"]
+
+
+def _is_host(kind: str, host: str) -> bool:
+    if kind.startswith("dns"):
+        return _HOST_NAME.fullmatch(host) is not None
+    try:
+        address = IPv4Address(host) if kind == "ip4" else IPv6Address(host)
+    except ValueError:
+        return False
+    if isinstance(address, IPv6Address) and address.ipv4_mapped:
+        return False
+    return address.is_loopback or not (
+        address.is_link_local or address.is_multicast or address.is_unspecified or address.is_reserved
+    )
 
 
 def _duration(seconds: float) -> str:

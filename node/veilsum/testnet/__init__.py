@@ -1,1 +1,1 @@
-"""A throwaway chain and IPFS node on this machine, and the programs that run them."""
+"""Chains and IPFS nodes on this machine, throwaway or lasting, and the programs that run them."""

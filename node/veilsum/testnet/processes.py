@@ -47,21 +47,28 @@ class Service:
         if status != 0:
             raise self._failure(f"exited with status {status}")
 
+    def check_alive(self) -> None:
+        if (status := self.process.poll()) is not None:
+            raise ServiceError(f"{self.name} stopped with status {status}. Start it again. {self._log_ending()}")
+
     def _log(self) -> str:
         return self.log_path.read_text(errors="replace")
 
+    def _log_ending(self) -> str:
+        return f"The log ends:\n{self._log()[-_LOG_TAIL_CHARACTERS:].strip() or '(nothing)'}"
+
     def _failure(self, what_happened: str) -> ServiceError:
-        tail = self._log()[-_LOG_TAIL_CHARACTERS:].strip() or "(nothing)"
         return ServiceError(
             f"{self.name} {what_happened}. Fix what its log reports, or put a working version first on PATH. "
-            f"The log ends:\n{tail}"
+            f"{self._log_ending()}"
         )
 
 
 class ProcessGroup:
     """Services in a process group of their own, so that Ctrl-C reaches the run first and it can still use them."""
 
-    def __init__(self) -> None:
+    def __init__(self, inherited: Sequence[int] = ()) -> None:
+        self._inherited = inherited  # descriptors that every service holds open
         self.folder = Path(tempfile.mkdtemp(prefix="veilsum-testnet-"))
         self._processes: list[subprocess.Popen[bytes]] = []
         self._tether = subprocess.Popen(
@@ -82,6 +89,7 @@ class ProcessGroup:
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
+                    pass_fds=self._inherited,
                     process_group=self._tether.pid,
                 )
         except OSError as error:
@@ -92,7 +100,7 @@ class ProcessGroup:
         return Service(name, process, log_path)
 
     def close(self) -> None:
-        # The state is thrown away, so a graceful stop would only be slower.
+        # State is either thrown away or safe against a kill, so a graceful stop would only be slower.
         for process in self._processes:
             process.kill()
         for process in self._processes:

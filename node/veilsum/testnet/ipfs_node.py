@@ -1,0 +1,120 @@
+"""A member's own lasting Kubo, in a private swarm that only holders of the secret can enter."""
+
+import base64
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import msgspec
+
+from veilsum.errors import InputError, ServiceError
+from veilsum.ipfs.kubo import Kubo
+from veilsum.testnet import kubo_daemon
+from veilsum.testnet.folders import claim, replace_file
+from veilsum.testnet.ports import require_free
+from veilsum.testnet.processes import ProcessGroup
+from veilsum.testnet.programs import Progress, find
+
+_SECRET_BYTES = 32
+_ATTACH_TIMEOUT_S = 120
+_POLL_S = 0.05
+
+_SMALL_PRIVATE_SWARM: kubo_daemon.Settings = {
+    "AutoNAT.ServiceMode": "disabled",
+    # Ask every peer for every block at once, and not only those that have answered before.
+    "Internal.Bitswap.BroadcastControl.Enable": False,
+    # A member's address may be a name, which can resolve to what `peer_with` would have refused.
+    "Swarm.AddrFilters": [
+        "/ip4/0.0.0.0/ipcidr/8",
+        "/ip4/169.254.0.0/ipcidr/16",
+        "/ip4/224.0.0.0/ipcidr/3",
+        "/ip6/::/ipcidr/128",
+        "/ip6/fe80::/ipcidr/10",
+        "/ip6/ff00::/ipcidr/8",
+    ],
+    "Swarm.ConnMgr.Type": "none",
+    "Swarm.EnableHolePunching": False,
+    "Swarm.RelayClient.Enabled": False,
+    "Swarm.RelayService.Enabled": False,
+    "Swarm.Transports.Network": {"TCP": True}
+    | dict.fromkeys(["QUIC", "Relay", "WebRTCDirect", "WebTransport", "Websocket"], False),
+    "Version.SwarmCheckEnabled": False,
+}
+
+
+class _Running(msgspec.Struct, frozen=True):
+    """What the daemon's owner leaves for other callers."""
+
+    api: str
+    listen: str | None
+    swarm_secret: bytes
+
+
+@contextmanager
+def own_node(repo: Path, swarm_secret: bytes, listen: str | None, progress: Progress) -> Iterator[str]:
+    """Run the node kept in `repo`, and yield `USER:PASSWORD@MULTIADDR` for `Kubo`. Do not log that.
+
+    `listen` is "HOST:PORT", or None for outbound connections only. If another caller runs the node already, this one
+    shares it for as long as that caller keeps it.
+    """
+    if len(swarm_secret) != _SECRET_BYTES:
+        raise InputError(f"A swarm secret has {_SECRET_BYTES} bytes, not {len(swarm_secret)}. Check the invitation.")
+    find("kubo", progress)  # A first fetch could outlast the patience of a caller that waits for us.
+    note = repo / "running.json"
+    deadline = time.monotonic() + _ATTACH_TIMEOUT_S
+    while time.monotonic() < deadline:
+        with claim(repo) as group:
+            if group is not None:
+                note.unlink(missing_ok=True)
+                api = _start(group, repo, swarm_secret, listen, progress)
+                replace_file(note, msgspec.json.encode(_Running(api, listen, swarm_secret)))
+                try:
+                    yield api
+                finally:
+                    note.unlink(missing_ok=True)
+                return
+        if running := _answering(note):
+            if running.swarm_secret != swarm_secret:
+                raise InputError(f"The IPFS node in {repo} is running for another federation. Use another folder.")
+            if listen not in (None, running.listen):
+                raise InputError(
+                    f"The IPFS node in {repo} is running, but not on {listen}. Stop the command that runs it first."
+                )
+            yield running.api
+            return
+        time.sleep(_POLL_S)
+    raise ServiceError(f"Another command has the IPFS node in {repo}, which does not answer. Stop that command.")
+
+
+def _start(group: ProcessGroup, repo: Path, swarm_secret: bytes, listen: str | None, progress: Progress) -> str:
+    # The API is admin access, and loopback is open to every user of the machine.
+    credentials = f"veilsum:{secrets.token_hex(16)}"
+    authorization = {"AuthSecret": f"basic:{credentials}", "AllowedPaths": ["/api/v0"]}
+    settings = {
+        **_SMALL_PRIVATE_SWARM,
+        "Addresses.Swarm": [] if listen is None else [_swarm_address(listen)],
+        "API.Authorizations": {"veilsum": authorization},
+    }
+    swarm_key = b"/key/swarm/psk/1.0.0/\n/base16/\n" + base64.b16encode(swarm_secret)
+    daemon = kubo_daemon.start_lasting(group, repo / "kubo", settings, swarm_key, progress)
+    return f"{credentials}@{kubo_daemon.wait_for_api(daemon)}"
+
+
+def _swarm_address(listen: str) -> str:
+    host, _, port = listen.rpartition(":")
+    if not host or not port.isdecimal():
+        raise InputError(f"{listen!r} is not an address to listen on. Give HOST:PORT, such as 0.0.0.0:4001.")
+    address = require_free(host, int(port))
+    return f"/ip{address.version}/{address}/tcp/{int(port)}"
+
+
+def _answering(note: Path) -> _Running | None:
+    try:
+        running = msgspec.json.decode(note.read_bytes(), type=_Running)
+        with closing(Kubo(running.api)) as kubo:
+            kubo.peer_id()
+    except (FileNotFoundError, ServiceError):
+        return None
+    return running
