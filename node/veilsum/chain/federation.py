@@ -1,22 +1,35 @@
 """A deployed federation: sending to it, and reading its whole history."""
 
-from collections.abc import Sequence
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Literal
 
 from eth_account.signers.local import LocalAccount
 
 from veilsum.chain import abi
 from veilsum.chain.history import EMPTY_HASH, Log, extend_hash
-from veilsum.chain.rpc import MAX_GAS, QueryRefusedError, Rpc
+from veilsum.chain.paging import START, Head, Pager
+from veilsum.chain.rpc import CallRevertedError, QueryRefusedError, Rpc
 from veilsum.chain.signatures import Domain
 from veilsum.errors import InputError, ServiceError
 from veilsum_aggregator.model.events import Terms
 from veilsum_aggregator.model.messages import BlobRef
 from veilsum_aggregator.model.wire import MalformedError, encode
 
-# Limits are generous rather than estimated, since a rival's transaction can make an estimate too low.
-_BASE_GAS = 1_000_000  # covers seating a committee from the longest list of validators
-_GAS_PER_BYTE = 1_000  # covers a new storage slot for each address in the call
-_WIDEST_QUERY_BLOCKS = 4096
+# Limits are worst cases rather than estimates, since a rival's transaction can make an estimate too low.
+_BASE_GAS = 300_000  # covers beginning a step, or moving a token
+_SEATING_GAS = 1_000_000  # covers seating a committee from the longest list of validators
+_NEVER_SEAT = ("post", "fix", "note", "invite", "join", "fund", "withdraw")
+_GAS_PER_BYTE = 150  # covers sending, hashing and logging it, and its share of checking a signature
+_GAS_PER_CODE_BYTE = 225  # 200 to store it, and 16 to send it
+_GAS_PER_LISTED_BYTE = 1_000  # covers a new storage slot for each address in the call
+_LIST_ADDRESSES = ("invite", "finalize")
+_GAS_PER_ADDRESS = 32 * _GAS_PER_LISTED_BYTE
+
+_CATCH_UP_PAUSES_S = (0.1, 0.4, 1.5)
+_REMEMBERED_HEADS = 1024
 
 
 class RevertedError(ServiceError):
@@ -32,9 +45,10 @@ class Federation:
         self.rpc = rpc
         self.address = address.lower()
         self.domain = Domain(rpc.chain_id, self.address)
-        self.history_hash = EMPTY_HASH  # of all that `new_logs` has returned
-        self._last_block = 0
-        self._query_blocks = _WIDEST_QUERY_BLOCKS
+        self._pager = Pager(rpc, self.address)
+        self._heads = deque([START], _REMEMBERED_HEADS)  # the last is that of all that `new_logs` has returned
+        self._has_existed = False
+        self._own_block = 0  # where a transaction of ours left events that we have yet to look for
 
     @classmethod
     def deploy(
@@ -48,54 +62,115 @@ class Federation:
     ) -> tuple["Federation", bytes]:
         """Also returns the code that was sent. `charter` and `model` are each a hash and a place on IPFS."""
         code = abi.encode_creation(terms, validators, charter[0], encode(charter[1]), model[0], encode(model[1]))
-        receipt = rpc.send(founder, None, code, MAX_GAS)
+        gas = _BASE_GAS + _GAS_PER_CODE_BYTE * len(code) + _GAS_PER_ADDRESS * len(validators)
+        receipt = rpc.send(founder, None, code, gas)
         if not receipt["status"] or not receipt["contractAddress"]:
-            raise RevertedError("The contract could not be deployed. The chain must support Shanghai or later.")
-        return cls(rpc, receipt["contractAddress"]), code
+            raise RevertedError(
+                "The contract could not be deployed. "
+                f"The chain must support Shanghai or later, and have room for {gas} gas in a block."
+            )
+        federation = cls(rpc, receipt["contractAddress"])
+        federation._has_existed, federation._own_block = True, receipt["blockNumber"]
+        return federation, code
+
+    @property
+    def history_hash(self) -> bytes:
+        """Of all that `new_logs` has returned."""
+        return self._heads[-1].history_hash
 
     def transact(self, account: LocalAccount, function: str, *arguments: object, value_wei: int = 0) -> int:
         """Returns the gas used."""
         data = abi.encode_call(function, *arguments)
-        receipt = self.rpc.send(account, self.address, data, _BASE_GAS + _GAS_PER_BYTE * len(data), value_wei)
+        receipt = self.rpc.send(account, self.address, data, _gas_limit(function, data), value_wei)
         if not receipt["status"]:
             reason = abi.ERROR_NAMES.get(self.rpc.revert_data(account, self.address, data, value_wei)[:4])
             raise RevertedError(f"The contract refused {function}() from {account.address}: {reason or 'no reason'}.")
+        if receipt["logs"]:
+            self._own_block = receipt["blockNumber"]
         return receipt["gasUsed"]
 
     def new_logs(self) -> list[Log]:
-        """Every event since the last call, proven complete by the contract's own running hash."""
-        try:
-            history_hash, block = abi.decode_result("head", self.rpc.call(self.address, abi.encode_call("head")))
-        except (MalformedError, QueryRefusedError) as error:
-            raise InputError(
-                f"There is no federation at {self.address} on chain {self.domain.chain_id}. "
-                "Check the address and the RPC URL."
-            ) from error
-        pages: list[list[Log]] = []
-        last_block = block
-        # Backwards, since each event names the block of the one before: quiet stretches cost nothing.
-        while block > self._last_block and (page := self._page_ending_at(block)) and page[0].prior < block:
-            pages.append(page)
-            block = page[0].prior
-        logs = [log for page in reversed(pages) for log in page]
-        if extend_hash(self.history_hash, logs) != history_hash:
-            raise ServiceError(
-                "The events that the RPC endpoint returned do not add up to the contract's own history hash. "
-                "It drops events, or the chain was reorganised. Try again, or use another endpoint."
-            )
-        self.history_hash, self._last_block = history_hash, last_block
-        return logs
+        """Every event since the last call, proven complete by the contract's own running hash.
+
+        Raises HistoryChangedError until `rewind` is called. After any other error, a later call carries on.
+        """
+        known = self._heads[-1]
+        for _ in _tries():
+            head = self._latest_head()
+            if head == known != START:
+                return []
+            if head.block > known.block and (logs := self._pager.between(known, head)) is not None:
+                self._remember(logs)
+                return logs
+            if known != START and self._was_reorganised(head):
+                raise HistoryChangedError(
+                    f"The chain was reorganised, and events of {self.address} up to block {known.block} have changed. "
+                    "Read its history again."
+                )
+            if head.block < known.block:
+                return []
+        raise ServiceError(
+            "The events that the RPC endpoint returned do not add up to the contract's own history hash. "
+            "It is behind the chain, or drops events. Try again, or use another endpoint."
+        )
 
     def rewind(self) -> None:
         """Make the next `new_logs` return everything from the start."""
-        self.history_hash, self._last_block = EMPTY_HASH, 0
+        self._heads = deque([START], _REMEMBERED_HEADS)
 
-    def _page_ending_at(self, block: int) -> list[Log]:
-        while True:
-            try:
-                return self.rpc.logs(self.address, max(block - self._query_blocks, self._last_block) + 1, block)
-            except QueryRefusedError:
-                # Endpoints cap the range of a query, and have no common way to say so.
-                if self._query_blocks == 1:
-                    raise
-                self._query_blocks //= 2
+    def _latest_head(self) -> Head:
+        # Whoever missed its own transaction would send it again.
+        for _ in _tries():
+            if (head := self._head_at("latest")).block >= self._own_block:
+                break
+        self._own_block = 0
+        if head == START and not self._has_existed:
+            raise InputError(
+                f"There is no federation at {self.address} on chain {self.domain.chain_id}. "
+                "Check the address and the RPC URL."
+            )
+        self._has_existed = True
+        return head
+
+    def _head_at(self, block: int | Literal["latest"]) -> Head:
+        try:
+            return Head(*abi.decode_result("head", self.rpc.call(self.address, abi.encode_call("head"), block)))
+        except (MalformedError, CallRevertedError):
+            return START
+
+    def _remember(self, logs: list[Log]) -> None:
+        for log in logs:
+            head = Head(extend_hash(self.history_hash, [log]), log.block)
+            if self._heads[-1].block == log.block:
+                self._heads.pop()
+            self._heads.append(head)
+
+    def _was_reorganised(self, head: Head) -> bool:
+        """True only on proof, which a node that is behind or drops events cannot give."""
+        known = self._heads[-1]
+        if self._heads[0].block < head.block <= known.block and head not in self._heads:
+            return True
+        with suppress(QueryRefusedError):  # it has yet to reach that block, or has forgotten its state
+            if (then := self._head_at(known.block)) != START:
+                return then != known
+        newest = self.rpc.block("latest").number
+        if newest < known.block:
+            return False
+        with suppress(QueryRefusedError):
+            # By number, since the next request may go to a node that is further behind.
+            logs = self._pager.between(START, self._head_at(newest))
+            if logs is not None:
+                return extend_hash(EMPTY_HASH, (log for log in logs if log.block <= known.block)) != known.history_hash
+        return False
+
+
+def _gas_limit(function: str, data: bytes) -> int:
+    per_byte = _GAS_PER_LISTED_BYTE if function in _LIST_ADDRESSES else _GAS_PER_BYTE
+    return (_BASE_GAS if function in _NEVER_SEAT else _SEATING_GAS) + per_byte * len(data)
+
+
+def _tries() -> Iterator[None]:
+    yield
+    for pause_s in _CATCH_UP_PAUSES_S:
+        time.sleep(pause_s)
+        yield
