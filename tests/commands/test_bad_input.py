@@ -36,10 +36,11 @@ def refused(capsys, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--peers 2", "--peers must be from 3 to 1000"),
+        ("--peers 1", "--peers must be from 2 to 1000"),
+        ("--peers 2", "privacy=committee"),
         ("--peers ten", "--peers: invalid int value"),
         ("--peers 4 --set seats=5", "5 seats need as many validators"),
-        ("--validators 11", "--validators must be from 3 to 10"),
+        ("--validators 11", "--validators must be from 2 to 10"),
         ("--rounds 0", "rounds must be a whole number from 1"),
         ("--seed -1", "--seed must be from 0"),
         ("--chain geth", "invalid choice"),
@@ -65,6 +66,10 @@ def refused(capsys, monkeypatch, tmp_path):
         ("--set job=stats --set column=alchol --data wine", "a name such as 'alcohol'"),
         ("--set job=stats --set column=0 --set lr=1", "lr has no meaning"),
         ("--set column=0", "Add --set job=stats"),
+        ("--data table.csv", "add --set target=COLUMN"),
+        ("--data absent.csv --set target=y", "Cannot read absent.csv"),
+        ("--set target=y", "Give a CSV or Parquet file with --data"),
+        ("--set ignore=id", "Add --set target=COLUMN"),
         ("--task absent.py", "Cannot read the task file"),
         ("absent.toml", "Cannot read the charter"),
         ("--out /dev/null/run", "Give another --out"),
@@ -121,8 +126,9 @@ def test_bad_charters(refused, contents, message):
         (MODEL + DATA.format(rows=50, width=2) + "def model(): return 7", "return a torch.nn.Module"),
         (MODEL + DATA.format(rows=50, width=2) + "def model(): return torch.nn.ReLU()", "nothing to train"),
         (MODEL + DATA.format(rows=50, width=2) + "def evaluate(model): return 0.5", "must return a dictionary"),
+        (MODEL + "def data(path): return [{'input': torch.zeros(2), 'mask': 1}] * 9", "Define loss(output, target)"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_bad_tasks(refused, source, message):
     Path("task.py").write_text(source)
@@ -141,7 +147,7 @@ def test_an_out_folder_in_use_is_left_alone(refused):
     [
         ("", "Try `veilsum simulate`"),
         ("audit nowhere", "is not a run"),
-        (f"audit 0x{'1' * 40}", "An address needs --rpc"),
+        (f"audit 0x{'1' * 40}", "has no federation at"),
         ("audit 0x12 --rpc http://127.0.0.1:1", "0x and 40 hex digits"),
         ("export nowhere -o absent/model.safetensors", "a folder that exists"),
         ("export nowhere", "-o/--output"),

@@ -13,8 +13,11 @@ from sklearn.datasets import load_breast_cancer
 
 from federations import final_state, finished, rounds_of, slashed, workload_for
 from veilsum.api import RunError, audit, export
+from veilsum.simulation.workers import pooled_trainers
 from veilsum.trainers.fitting import evaluate
+from veilsum.trainers.model import first_model
 from veilsum.trainers.tensors import state_dict_of
+from veilsum_aggregator.jobs.training import TrainingJob
 
 PREAMBLE = """
 import torch
@@ -171,6 +174,47 @@ def test_hooks_get_what_they_ask_for(found, task):
     metrics = rounds_of(finished(found(epochs=3, **options)))[-1].metrics
     assert list(metrics) == ["right"]
     assert metrics["right"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("row", "forward"),
+    [
+        ('({"a": x[:1], "b": x[1:]}, y)', "(self, a, b): return super().forward(torch.cat([a, b], 1))"),
+        ('({"x": x}, y)', "(self, batch): return super().forward(batch['x'])"),
+        ('{"x": x.double(), "name": "scan", "label": y}', "(self, x): return Output(logits=super().forward(x))"),
+    ],
+)
+def test_dictionary_rows_and_outputs_with_logits(task, row, forward):
+    options = task(f"""
+        from types import SimpleNamespace as Output
+
+        class model(nn.Linear):
+            def __init__(self): super().__init__(8, 2)
+            def forward{forward}
+
+        def data(path):
+            return [{row} for x in torch.randn(300, 8) for y in [int(x[0] + x[1] > 0)]]
+    """)
+    workload = workload_for(epochs=5, split="dirichlet:9", **options)
+    assert evaluate(workload.task, float_fedavg(workload), workload.test)["accuracy"] > 0.85
+
+
+def test_with_a_gpu_the_workers_are_not_forked(task, monkeypatch):
+    options = task("""
+        import multiprocessing
+
+        def model():
+            return nn.Linear(8, 2)
+
+        def train(model):
+            assert type(multiprocessing.current_process()).__name__ == "SpawnProcess"
+            nn.init.ones_(model.weight)
+    """)
+    monkeypatch.setattr("veilsum.simulation.workers.best_device", lambda: torch.device("cuda"))
+    workload = workload_for(**options)
+    origin = first_model(workload.task, workload.recipe.charter, None, seed=0)
+    with pooled_trainers(workload) as trainers:
+        assert trainers[0].contribute(origin, TrainingJob(origin, 1, 16).plan(origin), origin)
 
 
 @pytest.mark.parametrize(

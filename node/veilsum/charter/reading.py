@@ -16,7 +16,8 @@ from veilsum.errors import InputError
 
 MAX_FILE_BYTES = 64 * 1024
 _MAX_WEI = 2**95  # half of what the contract's counters hold, which leaves room for cuts and top-ups
-_TRAINING_KEYS = ("algorithm", "model", "lr", "batch_size", "epochs", "sample", "room")
+_LIST_KEYS = ("classes", "ignore", "numbers", "categories")
+_TRAINING_KEYS = ("algorithm", "model", "lr", "batch_size", "epochs", "sample", "room", "target", *_LIST_KEYS)
 
 
 def read_settings(path: Path | None, *overrides: Mapping[str, object]) -> dict[str, object]:
@@ -48,11 +49,15 @@ def make_charter(settings: Mapping[str, object]) -> Charter:
         )
     if charter.task and "model" in settings:
         raise InputError("A task file brings its own model(). Leave out either the task or the model.")
+    if charter.task and charter.target:
+        raise InputError("A task file reads its own data, so target has no meaning. Leave out one of them.")
+    if not charter.target and (idle := [key for key in _LIST_KEYS if settings.get(key)]):
+        raise InputError(f"{idle[0]} describes a table with a target. Add --set target=COLUMN, or leave it out.")
     if charter.sample > 1 and (charter.sample < 3 or not charter.sample.is_integer()):
         raise InputError(f"sample={charter.sample:g} is neither a share up to 1 nor a whole number of 3 or more.")
     if not 0 < charter.stake_wei <= _MAX_WEI >> 16:
         raise InputError(f"stake_wei must be from 1 to {_MAX_WEI >> 16}, not {charter.stake_wei}.")
-    if charter.reward_wei * (charter.rounds + 1) > _MAX_WEI:
+    if charter.reward_wei * (charter.rounds + 2) > _MAX_WEI:
         raise InputError(f"reward_wei for all rounds comes to more than {_MAX_WEI}. Lower reward_wei or rounds.")
     return charter
 
@@ -100,8 +105,13 @@ def _checked(given: Mapping[str, object], where: str) -> dict[str, object]:
 
 
 def _tidied(key: str, value: object) -> object:
-    if key == "column":
+    if key in ("column", "target"):
         return str(value).strip() if isinstance(value, str | int) else value
+    if key in _LIST_KEYS:
+        names = value.split(",") if isinstance(value, str) else value
+        if not isinstance(names, list | tuple) or not all(isinstance(name, str | int | float) for name in names):
+            return None
+        return [str(name).strip() for name in names if str(name).strip()]
     if key.endswith("_wei"):
         return _exact_wei(value)
     if isinstance(value, bool):

@@ -18,6 +18,10 @@ def _whole(least: int, most: int) -> Meta:
 
 _Seconds = Annotated[int, _whole(1, _YEAR_S)]
 _Wei = Annotated[int, Meta(ge=0, description="a whole number of wei, 0 or more")]
+_Names = Annotated[
+    tuple[Annotated[str, Meta(min_length=1, max_length=200)], ...],
+    Meta(max_length=2000, description="a list of names, or names with commas between them"),
+]
 
 
 class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -42,6 +46,12 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ] = 1.0
     room: Annotated[float, Meta(ge=1, le=1000, description="a number from 1 to 1000")] = 16.0
     column: Annotated[str, Meta(max_length=200, description="a column's name or number")] = ""
+
+    target: Annotated[str, Meta(max_length=200, description="a column's name")] = ""
+    classes: _Names = ()
+    ignore: _Names = ()
+    numbers: _Names = ()
+    categories: _Names = ()
 
     seats: Annotated[Literal[2, 3, 4, 5], Meta(description="2, 3, 4 or 5")] = 5
     admission: Annotated[Literal["vote", "open"], Meta(description="vote or open")] = "vote"

@@ -18,6 +18,7 @@ from veilsum.errors import RunError
 from veilsum.runtime.host import usable_cores
 from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.workloads import Workload, prepare
+from veilsum.trainers.devices import CPU, best_device
 from veilsum_aggregator.model.interfaces import Trainer
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import State
@@ -36,7 +37,7 @@ class PooledTrainer:
         except BrokenProcessPool as error:
             raise RunError(
                 "A training process died. It may have run out of memory: try a smaller model or batch_size. "
-                'On macOS, a script must call simulate() under `if __name__ == "__main__":`.'
+                'On macOS or a GPU, a script must call simulate() under `if __name__ == "__main__":`.'
             ) from error
 
 
@@ -44,10 +45,13 @@ class PooledTrainer:
 def pooled_trainers(workload: Workload) -> Iterator[list[PooledTrainer]]:
     """Enter before any thread is started: on Linux the workers are forked, and share the loaded data."""
     method = multiprocessing.get_start_method(allow_none=True) or ("fork" if sys.platform == "linux" else "spawn")
+    on_gpu = workload.recipe.task is not None and best_device() != CPU
+    if on_gpu:
+        method = "spawn"  # a forked child cannot use a GPU that its parent has touched
     context = multiprocessing.get_context(method)
     stop, stopper = context.Pipe(duplex=False)
     source = workload if method == "fork" else workload.recipe
-    workers = min(usable_cores(), len(workload.trainers))
+    workers = 1 if on_gpu else min(usable_cores(), len(workload.trainers))
     with stop, stopper, ProcessPoolExecutor(workers, context, _start_worker, (source, stop)) as pool:
         for _ in range(workers):
             pool.submit(int)  # a pool starts its workers only when it has work

@@ -9,18 +9,22 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import TensorDataset
 
 from veilsum.errors import InputError
 from veilsum.simulation import datasets
 from veilsum.simulation.recipe import Recipe
+from veilsum.tables.reading import read_column
 from veilsum.trainers.column import ColumnTrainer
 from veilsum.trainers.fitting import evaluate, seed_everything
-from veilsum.trainers.loading import rows_of, task_rows
+from veilsum.trainers.loading import input_column, rows_of, task_rows
 from veilsum.trainers.model import ModelTrainer, first_model, model_at
 from veilsum.trainers.rows import Rows
+from veilsum.trainers.table import TableTrainer, first_table_model, founding_examples, table_task
 from veilsum.trainers.task import Task, blaming_task, built_in_model, load_task
 from veilsum_aggregator.jobs import stats
+from veilsum_aggregator.jobs.scaling import SPREADS
 from veilsum_aggregator.jobs.training import TrainingFacts
 from veilsum_aggregator.model.interfaces import Trainer
 from veilsum_aggregator.model.state import State
@@ -44,7 +48,9 @@ class Workload(Protocol):
 
 
 def prepare(recipe: Recipe, progress: Progress) -> Workload:
-    return (ColumnWorkload if recipe.charter.job == "stats" else ModelWorkload)(recipe, progress)
+    if recipe.charter.job == "stats":
+        return ColumnWorkload(recipe, progress)
+    return TableWorkload(recipe) if recipe.charter.target else ModelWorkload(recipe, progress)
 
 
 class ModelWorkload:
@@ -53,11 +59,8 @@ class ModelWorkload:
         rng = np.random.default_rng(recipe.seed)
         task, train, test = _load(recipe, progress)
         if test is None:
-            order = rng.permutation(len(train))
-            held_out = max(round(len(train) * _HELD_OUT), 1)
-            train, test = train.take(order[held_out:]), train.take(order[:held_out])
-        if len(train) < 3:
-            raise InputError(f"The data leave {len(train)} rows to train on, and a sum needs 3 peers. Bring more.")
+            train, test = map(train.take, _hold_out(len(train), rng))
+        _require_three(len(train))
         self.task, self.train, self.test = task or _built_in_task(recipe.charter.model, train), train, test
         self.trainers = [
             ModelTrainer(self.task, recipe.charter, rows, seed=int(rng.integers(2**63)))
@@ -77,20 +80,48 @@ class ModelWorkload:
         return TrainingFacts.of(state).clipped
 
 
+class TableWorkload:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        if recipe.data is None or _is_named(recipe):
+            raise InputError("target names a column of your own table. Give a CSV or Parquet file with --data.")
+        rng = np.random.default_rng(recipe.seed)
+        examples = founding_examples(recipe.charter, Path(recipe.data))
+        train, self.test = map(examples.take, _hold_out(len(examples), rng))
+        _require_three(len(train))
+        labels = train.targets.astype(int) if examples.schema.classes else train.targets
+        self.trainers = [
+            TableTrainer(recipe.charter, train.take(places), seed=int(rng.integers(2**63)))
+            for places in recipe.split.deal(len(train), lambda: labels, recipe.peers, rng)
+        ]
+
+    def first_state(self) -> State:
+        return first_table_model(self.recipe.charter.model, self.test.schema, self.recipe.seed)
+
+    def metrics(self, state: State) -> dict[str, float]:
+        task = table_task(self.recipe.charter.model, self.test.schema)
+        metrics = evaluate(task, model_at(task, state), self.test.rows(state))
+        if "rmse" in metrics:
+            metrics["rmse"] *= float(state.arrays[SPREADS][-1])  # in the target's own unit
+        return metrics
+
+    def clipped(self, state: State) -> int:
+        return TrainingFacts.of(state).clipped
+
+
 class ColumnWorkload:
     def __init__(self, recipe: Recipe, progress: Progress) -> None:
-        self.recipe = recipe
+        self.recipe, column = recipe, recipe.charter.column
         if _is_named(recipe) and (name := _name(recipe)) in datasets.TABLES:
             table = datasets.load_table(name)
-            rows, names = (
-                rows_of(TensorDataset(torch.tensor(table.features), torch.tensor(table.targets))),
-                table.columns,
-            )
+            values = table.features[:, _column_place(column, table.columns)]
+            rows = rows_of(TensorDataset(torch.tensor(values), torch.tensor(table.targets)))
+        elif recipe.data is not None and recipe.task is None and not _is_named(recipe):
+            values = read_column(Path(recipe.data), column)
+            rows = rows_of(TensorDataset(torch.tensor(values), torch.tensor(values)))  # the column is its own label
         else:
-            rows, names = _load(recipe, progress)[1], ()
-        with blaming_task("Reading the column"):
-            features = rows.batch()[0].reshape(len(rows), -1)
-            values = features[:, _column_place(recipe.charter.column, names, features.shape[1])].double().numpy()
+            rows = _load(recipe, progress)[1]
+            values = input_column(rows, column)
         shards = _deal(recipe, rows, np.random.default_rng(recipe.seed))
         self.trainers = [ColumnTrainer(values[shard.indices.numpy()]) for shard in shards]
 
@@ -109,33 +140,34 @@ def _name(recipe: Recipe) -> str:
 
 
 def _is_named(recipe: Recipe) -> bool:
-    """With a task file, --data is a path for its data(), unless it is a name and no file has that name."""
-    if recipe.task is None:
-        return True
-    return recipe.data is not None and _name(recipe) in datasets.NAMES and not Path(recipe.data).exists()
+    """--data is a path, unless it is a data set's name and neither a table nor a task's data have that name."""
+    if recipe.data is None:
+        return recipe.task is None
+    path = Path(recipe.data)
+    return _name(recipe) in datasets.NAMES and not (path.exists() if recipe.task else path.is_file())
 
 
 def _load(recipe: Recipe, progress: Progress) -> tuple[Task | None, Rows, Rows | None]:
     """The task if there is one, the training rows, and the test rows if the data have their own."""
     seed_everything(recipe.seed)  # a spawned worker must load the same data
     task = load_task(recipe.task, recipe.charter.task) if recipe.task else None
-    if task is None or _is_named(recipe):
-        return task, *_named_rows(_name(recipe), recipe.data, progress)
+    if _is_named(recipe):
+        return task, *_named_rows(_name(recipe), progress)
+    if task is None:
+        raise InputError(
+            f"{recipe.data!r} is not the name of a data set. For a CSV or Parquet file, add --set target=COLUMN; "
+            f"for other data, --task FILE.py. Use one of {', '.join(datasets.NAMES)} to try Veilsum out."
+        )
     return task, *task_rows(task, recipe.data)
 
 
-def _named_rows(name: str, spelling: str | None, progress: Progress) -> tuple[Rows, Rows | None]:
+def _named_rows(name: str, progress: Progress) -> tuple[Rows, Rows | None]:
     if name in datasets.IMAGES:
         parts = (datasets.load_images(name, part, progress) for part in ("train", "t10k"))
         train, test = (
             rows_of(TensorDataset(torch.tensor(x).float().div_(255), torch.tensor(y).long())) for x, y in parts
         )
         return train, test
-    if name not in datasets.TABLES:
-        raise InputError(
-            f"{spelling!r} is not the name of a data set. Use one of {', '.join(datasets.NAMES)}, "
-            "or read your own data with a task file: --task FILE.py."
-        )
     table = datasets.load_table(name)
     targets = _standardised(table.targets) if table.targets.dtype.kind == "f" else torch.tensor(table.targets).long()
     return rows_of(TensorDataset(_standardised(table.features), targets)), None
@@ -144,6 +176,17 @@ def _named_rows(name: str, spelling: str | None, progress: Progress) -> tuple[Ro
 def _standardised(values: Any) -> torch.Tensor:
     spread = values.std(axis=0)
     return torch.tensor((values - values.mean(axis=0)) / np.where(spread == 0, 1, spread)).float()
+
+
+def _hold_out(count: int, rng: np.random.Generator) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The places of the training rows and the test rows."""
+    order, held_out = rng.permutation(count), max(round(count * _HELD_OUT), 1)
+    return order[held_out:], order[:held_out]
+
+
+def _require_three(rows: int) -> None:
+    if rows < 3:
+        raise InputError(f"The data leave {rows} rows to train on, and a sum needs 3 peers. Bring more.")
 
 
 def _deal(recipe: Recipe, rows: Rows, rng: np.random.Generator) -> list[Rows]:
@@ -161,12 +204,12 @@ def _built_in_task(model: str, rows: Rows) -> Task:
     return Task(partial(built_in_model, model, rows.source[0][0].numel(), outputs))
 
 
-def _column_place(column: str, names: Sequence[str], width: int) -> int:
-    folded = [name.casefold() for name in names]
+def _column_place(column: str, names: Sequence[str]) -> int:
+    folded, width = [name.casefold() for name in names], len(names)
     if column.casefold() in folded:
         return folded.index(column.casefold())
     if column.isdecimal() and int(column) < width:
         return int(column)
     suggested = difflib.get_close_matches(column.casefold(), folded, 3) or folded[:3]
-    by_name = f", or a name such as {', '.join(map(repr, suggested))}" if suggested else ""
+    by_name = f", or a name such as {', '.join(map(repr, suggested))}"
     raise InputError(f"The data have no column {column!r}. Give a number from 0 to {width - 1}{by_name}.")

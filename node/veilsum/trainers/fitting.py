@@ -16,6 +16,8 @@ from veilsum.trainers.devices import CPU, move
 from veilsum.trainers.rows import TARGET_KEYS, Loader, Rows, map_tensors, pair_of
 from veilsum.trainers.task import Task
 
+_EVALUATION_BATCH = 256
+
 
 def seed_everything(seed: int) -> None:
     """For the task's own randomness, such as dropout. Nothing secret is ever drawn from these."""
@@ -66,9 +68,9 @@ def fit(task: Task, charter: Charter, model: nn.Module, rows: Rows, seed: int) -
 
 
 @torch.no_grad()
-def evaluate(task: Task, model: nn.Module, rows: Rows, batch_size: int = 256) -> dict[str, float]:
+def evaluate(task: Task, model: nn.Module, rows: Rows) -> dict[str, float]:
     model.eval()
-    loader, loss = Loader(rows, batch_size, move(model, task.device)), task.loss or default_loss
+    loader, loss = Loader(rows, _EVALUATION_BATCH, move(model, task.device)), task.loss or default_loss
     if "evaluate" in task.hooks:
         reported = task.call("evaluate", model=model, loader=loader, loss=loss)
         if not isinstance(reported, Mapping):

@@ -2,18 +2,20 @@
 
 import os
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from veilsum.charter.settings import Charter
 from veilsum.errors import InputError
+from veilsum.tables.reading import Table, read_column, read_table
 from veilsum.trainers.column import ColumnTrainer
 from veilsum.trainers.loading import input_column, task_rows
 from veilsum.trainers.model import ModelTrainer, first_model
+from veilsum.trainers.table import Examples, TableTrainer, first_table_model, founding_examples, schema_in
 from veilsum.trainers.task import Task, load_task
 from veilsum_aggregator.jobs import stats
-from veilsum_aggregator.model.interfaces import Trainer
+from veilsum_aggregator.model.interfaces import CannotContributeError, Trainer
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import State
 
@@ -41,25 +43,68 @@ class OwnTrainer:
         self._trainer.train_once(origin)
 
 
+@dataclass
+class _OwnTable:
+    """A table is matched to the federation's columns only once a state names them."""
+
+    charter: Charter
+    table: Table
+    _matched: TableTrainer | None = field(default=None, init=False)
+
+    def contribute(self, state: State, plan: Plan, memory: State) -> tuple[Vectors, State]:
+        try:
+            trainer = self._trainer(state)
+        except InputError as error:
+            raise CannotContributeError(f"its table does not fit: {error}") from error
+        return trainer.contribute(state, plan, memory)
+
+    def rehearse(self, origin: State) -> None:
+        self._trainer(origin).scaled(origin).rehearse(origin)
+
+    def train_once(self, origin: State) -> None:
+        self._trainer(origin).scaled(origin).train_once(origin)
+
+    def _trainer(self, state: State) -> TableTrainer:
+        if self._matched is None:
+            self._matched = TableTrainer(self.charter, Examples.of(self.table, schema_in(state.arrays)), _seed())
+        return self._matched
+
+
 def founding_state(charter: Charter, data: str | None, task: Path | None) -> State:
     """It shows nothing of the founder's rows but column names, kinds and the target's classes."""
     if charter.job == "stats":
+        if data is not None:
+            own_trainer(charter, data, task)  # a misspelt column is best found before the charter is on chain
         return stats.first_state(salt=os.urandom(32))
-    loaded = _pinned_task(charter, task)
-    return first_model(loaded, charter, None if data is None else task_rows(loaded, data)[0], secrets.randbits(63))
+    if loaded := _pinned_task(charter, task):
+        return first_model(loaded, charter, None if data is None else task_rows(loaded, data)[0], _seed())
+    if data is None:
+        raise InputError("The model takes its columns from the founder's table. Give that file with --data.")
+    return first_table_model(charter.model, founding_examples(charter, Path(data)).schema, _seed())
 
 
 def own_trainer(charter: Charter, data: str, task: Path | None) -> OwnTrainer:
     loaded = _pinned_task(charter, task)
-    rows = task_rows(loaded, data)[0]
     if charter.job == "stats":
-        return OwnTrainer(ColumnTrainer(input_column(rows, charter.column)), len(rows))
-    return OwnTrainer(ModelTrainer(loaded, charter, rows, secrets.randbits(63)), len(rows))
+        column = charter.column
+        values = input_column(task_rows(loaded, data)[0], column) if loaded else read_column(Path(data), column)
+        return OwnTrainer(ColumnTrainer(values), len(values))
+    if loaded:
+        rows = task_rows(loaded, data)[0]
+        return OwnTrainer(ModelTrainer(loaded, charter, rows, _seed()), len(rows))
+    table = read_table(Path(data), [charter.target])
+    return OwnTrainer(_OwnTable(charter, table), table.text(charter.target).count())
 
 
-def _pinned_task(charter: Charter, task: Path | None) -> Task:
-    if not charter.task:
-        raise InputError("The charter pins no task file. Found the federation with --task FILE.py.")
-    if task is None:
+def _pinned_task(charter: Charter, task: Path | None) -> Task | None:
+    if charter.task and task is None:
         raise InputError("The charter pins a task file. Give that file with --task.")
-    return load_task(task, charter.task)
+    if task and not charter.task:
+        raise InputError("The charter pins no task file, so this one would not be used. Leave --task out.")
+    if not (task or charter.target or charter.column):
+        raise InputError("The charter does not say what to learn. Add --set target=COLUMN, or --task FILE.py.")
+    return load_task(task, charter.task) if task else None
+
+
+def _seed() -> int:
+    return secrets.randbits(63)

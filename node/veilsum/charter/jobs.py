@@ -1,0 +1,24 @@
+"""The job that a charter names."""
+
+from veilsum.charter.settings import Charter
+from veilsum_aggregator.jobs.scaling import MEANS, ScalingJob
+from veilsum_aggregator.jobs.stats import StatsJob
+from veilsum_aggregator.jobs.training import TrainingJob
+from veilsum_aggregator.model.interfaces import Job
+from veilsum_aggregator.model.state import State
+
+
+def job_of(charter: Charter, origin: State) -> Job:
+    if charter.job == "stats":
+        return StatsJob()
+    training = TrainingJob(origin, charter.sample, charter.room)
+    return ScalingJob(training) if _is_scaled(charter, origin) else training
+
+
+def chain_rounds(charter: Charter, origin: State) -> int:
+    """How many rounds the contract must finalise, with those that only prepare: scaling, and calibration."""
+    return charter.rounds + _is_scaled(charter, origin) + (charter.job == "train")
+
+
+def _is_scaled(charter: Charter, origin: State) -> bool:
+    return bool(charter.target) and len(origin.arrays.get(MEANS, ())) > 0

@@ -1,0 +1,131 @@
+"""The trainer of a table with no task file.
+
+The schema and the scaling are frozen tensors of the model, so the exported file is all that a prediction needs.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+from torch.utils.data import TensorDataset
+
+from veilsum.charter.settings import Charter
+from veilsum.errors import InputError
+from veilsum.tables.features import Cells, cells_of, standardised, targets_of, width_of
+from veilsum.tables.reading import Table, read_table
+from veilsum.tables.schema import Schema, infer_schema
+from veilsum.trainers.fitting import seed_everything
+from veilsum.trainers.model import ModelTrainer
+from veilsum.trainers.rows import Rows
+from veilsum.trainers.task import Task, built_in_model
+from veilsum.trainers.tensors import state_of
+from veilsum_aggregator.jobs.scaling import MEANS, SPREADS, encode_moments, needs_scaling
+from veilsum_aggregator.model.interfaces import CannotContributeError
+from veilsum_aggregator.model.plan import Plan, Vectors
+from veilsum_aggregator.model.state import Arrays, State
+
+_SCHEMA = "schema"
+_FEWEST_VALUES = 3
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows that have a target."""
+
+    schema: Schema
+    cells: Cells
+    targets: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, table: Table, schema: Schema) -> "Examples":
+        everything = cls(schema, cells_of(table, schema), targets_of(table, schema))
+        if not len(labelled := np.flatnonzero(~np.isnan(everything.targets))):
+            raise InputError(f"No row of {table.path} has a value for the target {schema.target!r}. Fill it in.")
+        return everything.take(labelled)
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def take(self, places: Any) -> "Examples":
+        return Examples(self.schema, self.cells.take(places), self.targets[places])
+
+    def rows(self, state: State) -> Rows:
+        """Scaled as the state says."""
+        means, spreads = state.arrays[MEANS], state.arrays[SPREADS]
+        if self.schema.classes:
+            targets = torch.tensor(self.targets).long()
+        else:
+            targets = torch.tensor(standardised(self.targets, means[-1:], spreads[-1:])).float()
+        features = torch.from_numpy(self.cells.features(means, spreads))
+        return Rows(TensorDataset(features, targets), torch.arange(len(self)))
+
+    def moments(self) -> Vectors:
+        values = self.cells.numbers if self.schema.classes else np.column_stack([self.cells.numbers, self.targets])
+        # Where only one peer has values in a column, the sum would show them.
+        sparse = (~np.isnan(values)).sum(axis=0) < min(_FEWEST_VALUES, len(self))
+        return encode_moments(np.where(sparse, np.nan, values))
+
+
+@dataclass(frozen=True)
+class TableTrainer:
+    charter: Charter
+    examples: Examples
+    seed: int
+
+    def contribute(self, state: State, plan: Plan, memory: State) -> tuple[Vectors, State]:
+        if not len(self.examples):
+            raise CannotContributeError("it has no rows of data")
+        if self.examples.schema.scaled and needs_scaling(state):
+            return self.examples.moments(), memory
+        return self.scaled(state).contribute(state, plan, memory)
+
+    def scaled(self, state: State) -> ModelTrainer:
+        task = table_task(self.charter.model, self.examples.schema)
+        return ModelTrainer(task, self.charter, self.examples.rows(state), self.seed)
+
+
+def founding_examples(charter: Charter, path: Path) -> Examples:
+    table = read_table(path, [charter.target, *charter.ignore, *charter.numbers, *charter.categories])
+    schema = infer_schema(
+        table,
+        charter.target,
+        classes=charter.classes,
+        ignore=charter.ignore,
+        numbers=charter.numbers,
+        categories=charter.categories,
+    )
+    return Examples.of(table, schema)
+
+
+def first_table_model(model: str, schema: Schema, seed: int) -> State:
+    seed_everything(seed)
+    return state_of(_table_model(model, schema))
+
+
+def table_task(model: str, schema: Schema) -> Task:
+    return Task(partial(_table_model, model, schema))
+
+
+def schema_in(arrays: Arrays) -> Schema:
+    try:
+        return msgspec.json.decode(arrays[_SCHEMA].astype(np.uint8).tobytes(), type=Schema)
+    except (KeyError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError("The model describes no table's columns. Use one that was trained with a target.") from error
+
+
+def _table_model(name: str, schema: Schema) -> nn.Module:
+    model = built_in_model(name, width_of(schema), len(schema.classes) or 1)
+    frozen = {
+        _SCHEMA: torch.frombuffer(bytearray(msgspec.json.encode(schema)), dtype=torch.uint8),
+        MEANS: torch.zeros(len(schema.scaled), dtype=torch.float64),
+        SPREADS: torch.zeros(len(schema.scaled), dtype=torch.float64),
+    }
+    for key, value in frozen.items():
+        model.register_parameter(key, nn.Parameter(value, requires_grad=False))
+    return model
