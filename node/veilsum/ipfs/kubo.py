@@ -7,7 +7,7 @@ import hashlib
 import re
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, BinaryIO
@@ -41,6 +41,10 @@ _HOST_NAME = re.compile(r"(?:[0-9A-Za-z-]{1,63}\.)*[A-Za-z][0-9A-Za-z-]{0,62}")
 _MAX_PEERS = 256
 _MAX_ADDRESSES_PER_PEER = 8
 
+_STALL_S = 2  # Kubo updates its traffic counts once a second.
+_IDLE_BYTES = 8192  # more than asking for blocks takes, and less than any link carries in that time
+_RESET_INTERVAL_S = 20
+
 _UPLOAD_CHUNK_BYTES = 1 << 20
 _ADD_IDLE_TIMEOUT_S = 120
 _COMMAND_TIMEOUT_S = 30
@@ -72,9 +76,7 @@ class Kubo:
         credentials, _, api = api.rpartition("@")
         user, _, password = credentials.partition(":")
         self._api = api
-        self._peering_lock = threading.Lock()
-        self._added_peers: set[str] = set()
-        self._dialing: set[str] = set()
+        self._peering = _Peering(self._command)
         try:
             self._transport = http_requests.ClientSync(api, "api/v0", auth=(user, password) if credentials else None)
         except exceptions.AddressError as error:
@@ -114,7 +116,7 @@ class Kubo:
         digest = hashlib.sha256()
         received = 0
         # One byte more than promised is enough to tell that a blob is too long.
-        with closing(self._cat(cid, size + 1, timeout_s)) as chunks:
+        with self._peering.clearing_stalls(lambda: received), closing(self._cat(cid, size + 1, timeout_s)) as chunks:
             for chunk in chunks:
                 received += len(chunk)
                 if received > size:
@@ -170,45 +172,13 @@ class Kubo:
 
     def connected(self) -> set[str]:
         """The ids of the peers that have a connection with this node."""
-        return {connection["Peer"] for connection in self._command("/swarm/peers")[0]["Peers"] or []}
+        return self._peering.connected()
 
     def peer_with(self, addresses: Iterable[str]) -> None:
         """Stay connected to these peers, skipping unusable addresses. Call it every few seconds to redial promptly."""
         wanted = _by_peer(addresses)
         wanted.pop(self.peer_id(), None)
-        with self._peering_lock:
-            # The node is asked, because it forgets its peers when it restarts.
-            listed = {
-                entry["ID"]: entry["Addrs"] or [] for entry in self._command("/swarm/peering/ls")[0]["Peers"] or []
-            }
-            for peer in self._added_peers - wanted.keys():
-                self._command("/swarm/peering/rm", peer)
-                self._disconnect(peer)
-                self._added_peers.remove(peer)
-            connected = self.connected()
-            for peer, dialable in wanted.items():
-                known = {f"{address}/p2p/{peer}" for address in listed.get(peer, [])}
-                if peer not in listed or (peer in self._added_peers and known != set(dialable)):
-                    try:
-                        self._command("/swarm/peering/add", *dialable or [f"/p2p/{peer}"])
-                    except _RefusedError:  # The id only looked like one.
-                        continue
-                    self._added_peers.add(peer)
-                if dialable and peer not in connected and peer not in self._dialing:
-                    self._dialing.add(peer)
-                    threading.Thread(target=self._dial, args=(peer, dialable), daemon=True).start()
-
-    def _dial(self, peer: str, addresses: list[str]) -> None:
-        # Peering alone waits at least 7 s before it dials, and backs off to 10 minutes.
-        try:
-            with suppress(ServiceError):
-                self._command("/swarm/connect", *addresses, timeout_s=_DIAL_TIMEOUT_S)
-        finally:
-            self._dialing.discard(peer)
-
-    def _disconnect(self, peer: str) -> None:
-        with suppress(_RefusedError):  # It was not connected.
-            self._command("/swarm/disconnect", f"/p2p/{peer}")
+        self._peering.keep(wanted)
 
     def _command(
         self, path: str, *arguments: str, timeout_s: float = _COMMAND_TIMEOUT_S, opts: dict[str, str] | None = None
@@ -254,6 +224,98 @@ class Kubo:
 
     def _node_failure(self, cause: object) -> ServiceError:
         return ServiceError(f"Cannot use the IPFS node at {self._api}: {cause}. Check that Kubo is running there.")
+
+
+class _Peering:
+    """Keeps a node connected to its peers, and those connections working."""
+
+    def __init__(self, command: Callable[..., Any]) -> None:
+        self._command = command
+        self._lock = threading.Lock()
+        self._wanted: dict[str, list[str]] = {}
+        self._added: set[str] = set()  # The node's other peers are its owner's.
+        self._dialing: set[str] = set()
+        self._spared_until: dict[str, float] = {}
+
+    def connected(self) -> set[str]:
+        return {connection["Peer"] for connection in self._command("/swarm/peers")[0]["Peers"] or []}
+
+    def keep(self, wanted: dict[str, list[str]]) -> None:
+        with self._lock:
+            self._wanted = wanted
+            self._spared_until = {peer: until for peer, until in self._spared_until.items() if peer in wanted}
+            for peer in self._added - wanted.keys():
+                self._command("/swarm/peering/rm", peer)
+                self._disconnect(peer)
+                self._added.remove(peer)
+            # The node is asked each time, because it forgets its peers when it restarts.
+            listed = {
+                entry["ID"]: {f"{address}/p2p/{entry['ID']}" for address in entry["Addrs"] or []}
+                for entry in self._command("/swarm/peering/ls")[0]["Peers"] or []
+            }
+            connected = self.connected()
+            for peer, addresses in wanted.items():
+                if peer not in listed or (peer in self._added and listed[peer] != set(addresses)):
+                    try:
+                        self._command("/swarm/peering/add", *addresses or [f"/p2p/{peer}"])
+                    except _RefusedError:  # The id only looked like one.
+                        continue
+                    self._added.add(peer)
+                if peer not in connected:
+                    self._start_dialing(peer)
+
+    @contextmanager
+    def clearing_stalls(self, received: Callable[[], int]) -> Iterator[None]:
+        """Renew the idle connections whenever `received` stands still.
+
+        If a peer comes back before its old connection is known to be dead, Bitswap loses the blocks that it sends
+        there, and may never ask that peer for anything again. A full disconnection clears both faults.
+        """
+        done = threading.Event()
+
+        def watch() -> None:
+            progress, traffic = 0, dict[str, int]()
+            with suppress(ServiceError):  # The download will report a node that has failed.
+                while not done.wait(_STALL_S):
+                    earlier, traffic = traffic, self._traffic() if received() == progress else {}
+                    progress = received()
+                    for peer in traffic.keys() & earlier.keys():
+                        if traffic[peer] - earlier[peer] < _IDLE_BYTES and not done.is_set():
+                            self._reset(peer)
+
+        threading.Thread(target=watch, name="veilsum-ipfs-stalls", daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    def _traffic(self) -> dict[str, int]:
+        peers = self.connected() & self._wanted.keys()
+        counts = {peer: self._command("/stats/bw", opts={"peer": peer})[0] for peer in peers}
+        return {peer: count["TotalIn"] + count["TotalOut"] for peer, count in counts.items()}
+
+    def _reset(self, peer: str) -> None:
+        with self._lock:
+            # A blob that nobody has looks the same, and must not keep the swarm apart.
+            if time.monotonic() >= self._spared_until.get(peer, 0):
+                self._spared_until[peer] = time.monotonic() + _RESET_INTERVAL_S
+                self._disconnect(peer)
+                self._start_dialing(peer)
+
+    def _start_dialing(self, peer: str) -> None:
+        # Kubo's peering alone waits at least 7 s before it dials, and backs off to 10 minutes.
+        def dial(addresses: list[str]) -> None:
+            with suppress(ServiceError):
+                self._command("/swarm/connect", *addresses, timeout_s=_DIAL_TIMEOUT_S)
+            self._dialing.discard(peer)
+
+        if self._wanted.get(peer) and peer not in self._dialing:
+            self._dialing.add(peer)
+            threading.Thread(target=dial, args=[self._wanted[peer]], name="veilsum-ipfs-dial", daemon=True).start()
+
+    def _disconnect(self, peer: str) -> None:
+        with suppress(_RefusedError):  # It was not connected.
+            self._command("/swarm/disconnect", f"/p2p/{peer}")
 
 
 def _require_cid(cid: str) -> None:

@@ -16,7 +16,7 @@ Chain = Literal["ganache", "anvil"]
 
 _BLOCK_GAS_LIMIT = 30_000_000
 _RPC_TIMEOUT_S = 60
-_LOOPBACK = {4: IPv4Address("127.0.0.1"), 6: IPv6Address("::1")}
+_LOOPBACK: dict[int, IPv4Address | IPv6Address] = {4: IPv4Address("127.0.0.1"), 6: IPv6Address("::1")}
 
 _READY = r"Listening on \S+:(\d+)\n"
 

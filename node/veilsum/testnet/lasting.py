@@ -17,6 +17,7 @@ from veilsum.testnet.chains import Chain, ChainSetup, call, latest_timestamp, se
 from veilsum.testnet.folders import claim, replace_file
 from veilsum.testnet.local import Testnet
 from veilsum.testnet.ports import require_free
+from veilsum.testnet.processes import Service
 from veilsum.testnet.programs import Progress
 
 _FORMAT = 1
@@ -49,7 +50,7 @@ def lasting_testnet(
         # Both chains restart at this machine's time, even if that is before their latest block.
         if (timestamp := latest_timestamp(rpc_url)) > time.time():
             set_clock(rpc_url, chain, timestamp)
-        with _saving_anvil(rpc_url, state, progress) if chain == "anvil" else nullcontext():
+        with _saving_anvil(chain_service, rpc_url, state, progress) if chain == "anvil" else nullcontext():
             settings = {"Addresses.API": _usual_api(folder / "kubo")}
             daemon = kubo_daemon.start_lasting(group, folder / "kubo", settings, None, progress)
             yield Testnet(chain, rpc_url, kubo_daemon.wait_for_api(daemon), group.folder, (chain_service, daemon))
@@ -88,7 +89,7 @@ def _usual_api(repo: Path) -> str:
 
 
 @contextmanager
-def _saving_anvil(rpc_url: str, state: Path, progress: Progress) -> Iterator[None]:
+def _saving_anvil(anvil: Service, rpc_url: str, state: Path, progress: Progress) -> Iterator[None]:
     """Anvil keeps its chain in memory, and its own --state overwrites the only copy in place."""
     stopping = threading.Event()
 
@@ -109,6 +110,7 @@ def _saving_anvil(rpc_url: str, state: Path, progress: Progress) -> Iterator[Non
     finally:
         stopping.set()
         saver.join()  # Its one call has a deadline.
+        anvil.check_alive()
         # Nobody may be told of a block that the last save misses.
         call(rpc_url, "evm_setIntervalMining", 0)
         save()
