@@ -8,17 +8,18 @@ from dataclasses import replace
 from unittest.mock import Mock
 
 from veilsum.chain.federation import Federation
+from veilsum.chain.follower import Follower
 from veilsum.chain.rpc import Rpc
 from veilsum.charter.reading import make_charter, task_source
 from veilsum.peer.actions import Compute, Send
 from veilsum.runtime.host import Host
 from veilsum.simulation.attacks import Attack
 from veilsum.simulation.recipe import Recipe
+from veilsum.simulation.rehearsal import JumpingClock
 from veilsum.simulation.splits import Split
 from veilsum.simulation.workloads import prepare
 from veilsum_aggregator.model.events import Posted
 from veilsum_aggregator.model.interfaces import CannotContributeError
-from veilsum_aggregator.round.transcript import Transcript
 
 
 def workload_for(peers=6, data="digits", task=None, split="iid", seed=0, **settings):
@@ -59,13 +60,6 @@ def posted(events, topic, round_=None):
     ]
 
 
-def transcript_of(rehearsal, host=None):
-    """The round in progress, read afresh."""
-    round_ = (host or rehearsal.host).ledger.round
-    before = rehearsal.blobs.load_checkpoint(round_.checkpoint, round_.model_hash)
-    return Transcript(rehearsal.scheme, round_, before).follow()
-
-
 def step_until(host, reached):
     while not reached(host.ledger):
         assert host.step(), "the federation ended first"
@@ -76,7 +70,7 @@ def restarted_host(net, rehearsal, participants=None):
     rehearsal.host.close()
     federation = Federation(Rpc(net.rpc_url), rehearsal.federation.address)
     peers = participants or rehearsal.participants
-    return Host(federation, rehearsal.scheme, rehearsal.blobs, peers, Mock(), net.advance_to)
+    return Host(Follower(federation), rehearsal.scheme, rehearsal.blobs, peers, Mock(), JumpingClock(net), "finalized")
 
 
 def rpc_call(url, method, *params):

@@ -22,7 +22,12 @@ from veilsum_aggregator.veils.pieces import Handover
 KEY = ViewingKey(bytes(32))
 BLOB = BlobRef("baf" + "a" * 56, bytes(32), 100)
 STATE = State({"w": np.ones((2, 1), np.float32), "n": np.array(7)}, {"steps": 3, "more": {"list": [1.5, None, "é"]}})
-RECORDS = [BLOB, Card(True, bytes(32)), Submission(BLOB, bytes(32)), Handover(((1, bytes(32)),), (b"a",), bytes(32))]
+RECORDS = [
+    BLOB,
+    Card(True, bytes(32), bytes(32), "A name"),
+    Submission(BLOB, bytes(32)),
+    Handover(((1, bytes(32)),), (b"a",), bytes(32)),
+]
 DECODERS = {
     **{type(record).__name__: (partial(decode, kind=type(record)), encode(record)) for record in RECORDS},
     "State": (lambda data: State.decode(data).hash, STATE.encode()),

@@ -24,7 +24,7 @@ PINNED = {
     "sealed blob": "21edc1f8d4cac4512a4e1fae7099a5bbb447420dddb7d3e883833c76a34e2298",
     "sealed body": "b8dfc3979121bad0e894e13298fd4720a41e286f5cd0fca3aedf3372d769bc8a",
     "checkpoint": "434851358c0131747a913e8b07525f8d689804f7490d9a2a550db97dc9c1284a",
-    "records": "70d05a527737e033bb1db6b0db1b12fb272f5a244092ffb67e42115973e22f18",
+    "records": "60d551b7957450b715dc16967a849e1741c731833d224441548a202bc55adee3",
     "gauge edges": "5922ab3355eac541f50dd07560e1e341f41f29745f1620e09403316ece7fb0f5",
 }
 
@@ -51,7 +51,12 @@ def encodings():
         "sealed blob": b"".join(key.seal(bytes(BLOCK_BYTES + 1))),
         "sealed body": key.seal_body(b"shares", INPUTS, "alice"),
         "checkpoint": Checkpoint(State(arrays, {"steps": 3, "limit": 1.5}), {"b": (None, 0.25), "a": ()}).encode(),
-        "records": encode([Card(True, bytes(32)), Submission(BlobRef("baf" + "a" * 56, bytes(32), 300), bytes(32))]),
+        "records": encode(
+            [
+                Card(True, bytes(32), bytes(32), "A name"),
+                Submission(BlobRef("baf" + "a" * 56, bytes(32), 300), bytes(32)),
+            ]
+        ),
         "gauge edges": encode(EDGES),
     }
 

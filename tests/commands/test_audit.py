@@ -100,6 +100,15 @@ def test_a_changed_outcome_is_noticed_although_the_hash_is_redone(honest, copy):
     assert "without a quorum's signatures" in complaints(audit(copy))
 
 
+def test_a_record_cut_short_cannot_pass_for_a_complete_one(copy):
+    def change(logs):
+        finals = [i for i, log in enumerate(logs) if isinstance(log.entry().event, Finalized)]
+        return [*logs[: finals[1] + 1], logs[-1]]
+
+    rewrite_history(copy, change, cover_up=True)
+    assert "rounds are missing" in complaints(audit(copy))
+
+
 def test_damage_anywhere_in_the_history_never_crashes_the_audit(copy):
     rng, original = random.Random(1), (copy / "history.jsonl").read_bytes()
 

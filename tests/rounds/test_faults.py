@@ -97,7 +97,10 @@ def test_a_sum_share_that_nobody_can_fetch_is_passed_over(found, undisturbed):
     def unfetchable(view, draft, blobs):
         return replace(draft, body=encode(msgspec.structs.replace(decode(draft.body, BlobRef), sha256=os.urandom(32))))
 
-    assert finished(found({0: forging(Topic.SUM, unfetchable)})).host.ledger.model_hash == undisturbed
+    rehearsal = finished(found({0: forging(Topic.SUM, unfetchable)}))
+    assert rehearsal.host.ledger.model_hash == undisturbed
+    report = audit(rehearsal.out)
+    assert (report.ok, {finding.party for finding in report.outvoted}) == (True, {rehearsal.addresses[0]})
 
 
 def test_two_validators_gone_end_the_run_with_a_clear_message(found):
@@ -166,8 +169,23 @@ def test_with_four_seats_a_lie_stops_the_round_and_nobody_is_cut(found, attack):
     assert not slashed(rehearsal)
 
 
-def test_an_oversized_update_is_rejected_and_cut(found):
-    rehearsal = finished(found({5: "oversize"}))
+@pytest.mark.parametrize("attack", ["honest", "lie", "lie-sum"])
+def test_a_committee_that_reads_updates_reaches_the_same_model(found, undisturbed, attack):
+    rehearsal = finished(found({0: attack}, privacy="committee"))
+    assert rehearsal.host.ledger.model_hash == undisturbed
+    assert slashed(rehearsal) == ({0} if attack == "lie" else set())
+    assert audit(rehearsal.out).ok
+
+
+def test_two_members_train_together_under_committee_privacy(found):
+    rehearsal = finished(found(peers=2, validators=2, seats=2, privacy="committee"))
+    assert [report.accepted for report in rounds_of(rehearsal)] == [[0, 1]] * 2
+    assert audit(rehearsal.out).ok
+
+
+@pytest.mark.parametrize("privacy", ["shares", "committee"])
+def test_an_oversized_update_is_rejected_and_cut(found, privacy):
+    rehearsal = finished(found({5: "oversize"}, privacy=privacy))
     assert [report.rejected for report in rounds_of(rehearsal)] == [{5: "it is over the bound"}] * 2
     assert slashed(rehearsal) == {5}
     assert rehearsal.recorder.training_reward_wei[rehearsal.addresses[5]] == 0

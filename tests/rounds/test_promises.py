@@ -277,7 +277,7 @@ def test_promise_8_a_validator_that_cannot_fetch_loses_no_stake(found):
     def blind(view, draft, blobs):
         transcript = view.transcript
         sender, inputs = transcript.round.seats[2], transcript.inputs[Topic.BOUND]
-        return Draft(transcript.scheme.viewing_key.seal_body(encode([None] * 6), inputs, sender))
+        return Draft(transcript.viewing_key.seal_body(encode([None] * 6), inputs, sender))
 
     rehearsal = finished(found({2: forging(Topic.BOUND, blind)}))
     assert [len(report.accepted) for report in rounds_of(rehearsal)] == [6, 6]

@@ -33,6 +33,15 @@ def derive(secret: bytes, purpose: str, *fields: object, length: int = 32) -> by
     return HKDF(SHA256(), length, salt=None, info=digest(purpose, *fields)).derive(secret)
 
 
+def in_blocks(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + BLOCK_BYTES] for start in range(0, len(data), BLOCK_BYTES))
+
+
+def key_id_of(read: Callable[[int], bytes]) -> bytes:
+    """Which viewing key a blob says that it is sealed under."""
+    return read(_HEADER.size)[len(_MAGIC) + 1 :][:8]
+
+
 def sealed_size(plain_bytes: int) -> int:
     return _HEADER.size + plain_bytes + _TAG_BYTES * -(-plain_bytes // BLOCK_BYTES)
 
@@ -56,8 +65,7 @@ class ViewingKey:
     def seal(self, data: bytes) -> Iterator[bytes]:
         """The same data give the same blob, so that every validator arrives at one CID."""
         salt = hmac.digest(derive(self.secret, "salt"), data, hashlib.sha256)
-        blocks = (data[start : start + BLOCK_BYTES] for start in range(0, len(data), BLOCK_BYTES))
-        return self.seal_blocks(blocks, len(data), salt)
+        return self.seal_blocks(in_blocks(data), len(data), salt)
 
     def unseal(self, read: Callable[[int], bytes], size: int) -> Iterator[bytes]:
         """The plain blocks of a blob of `size` bytes."""

@@ -188,5 +188,6 @@ class Entry:
     """An event in its place in the history."""
 
     event: Event
+    block: int
     at: int  # the block's timestamp
     transaction: str

@@ -82,6 +82,13 @@ class Veil(Protocol):
     @property
     def quorum(self) -> int: ...
 
+    @property
+    def sum_quorum(self) -> int:
+        """How many agreeing shares open a sum."""
+
+    @property
+    def min_updates(self) -> int: ...
+
     def update_bytes(self, plan: Plan) -> int: ...
 
     def sum_bytes(self, plan: Plan) -> int: ...

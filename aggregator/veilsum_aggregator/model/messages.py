@@ -7,6 +7,8 @@ import msgspec
 
 from veilsum_aggregator.model.wire import Bytes32
 
+MAX_NAME_LENGTH = 100
+
 
 class Topic(IntEnum):
     """In the order of a round, and numbered as in the contract."""
@@ -54,6 +56,8 @@ class Card(Record, frozen=True):
 
     trains: bool
     seat_key: Bytes32  # its first term's piece keys are sealed to this
+    box_key: Bytes32  # and later viewing keys to this
+    name: Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] = ""
 
 
 class Submission(Record, frozen=True):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Integers: TypeAlias = NDArray[np.int64]
 Vectors: TypeAlias = Mapping[str, Integers]  # by part name
+WORD = np.dtype("<i8")  # how one value travels
 
 
 @dataclass(frozen=True)
@@ -35,3 +36,12 @@ class Plan:
     scoring: Scoring | None = None
     sample: float = 1  # up to 1, the share of trainers drawn; above 1, their number
     preparatory: bool = False  # the round only prepares later ones, and trainers are not paid for it
+
+    @property
+    def length(self) -> int:
+        return sum(part.length for part in self.parts)
+
+    def cut(self, words: Integers) -> Vectors:
+        """The parts' values, from one after the other."""
+        ends = np.cumsum([part.length for part in self.parts])
+        return {part.name: words[end - part.length : end] for part, end in zip(self.parts, ends, strict=True)}

@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from veilsum_aggregator.encoding.keyring import Rotation
 from veilsum_aggregator.model import events
-from veilsum_aggregator.model.events import Ending, Entry, Step
+from veilsum_aggregator.model.events import Ending, Entry, MotionKind, Step
 from veilsum_aggregator.model.messages import Card, Topic
+from veilsum_aggregator.model.notes import Ballot, Note, Whereabouts
 from veilsum_aggregator.model.wire import MalformedError, decode, digest
 from veilsum_aggregator.veils.pieces import Ceremony, Handover, Term
+
+_BALLOTS_KEPT = 8
 
 
 @dataclass
@@ -17,7 +21,13 @@ class Member:
     validator: bool
     trains: bool = False
     seat_key: bytes = b""  # the newest that it announced
+    box_key: bytes = b""
+    name: str = ""
+    addresses: tuple[str, ...] = ()
+    ballots: tuple[Ballot, ...] = ()  # its latest, since the last motion was carried
     active: bool = True
+    noted_at: int = 0
+    last_round: int | None = None  # in which it posted
     earned_wei: int = 0
     slashed_wei: int = 0
     withdrawn_wei: int = 0
@@ -41,6 +51,7 @@ class Round:
     checkpoint: bytes
     trainers: Mapping[str, int]  # members with data, and their numbers
     ceremony: Ceremony
+    key_id: bytes | None  # of the viewing key; None for the first
     log: list[Entry | PiecesStarted] = field(default_factory=list)
     posted: set[tuple[str, int]] = field(default_factory=set)  # sender and topic, valid or not
 
@@ -55,6 +66,11 @@ class Ledger:
         self.created = created
         self.terms = created.terms
         self.members: dict[str, Member] = {}
+        self.admitted: dict[str, bool] = {}  # those who have yet to join, and whether as validators
+        self.rotations: list[Rotation] = []
+        self.motions = 0
+        self.rounds_left = created.terms.rounds
+        self.round_number = 0  # of the latest round
         self.model_hash = created.model_hash
         self.checkpoint = created.checkpoint
         self.ceremony: Ceremony | None = None
@@ -75,8 +91,17 @@ class Ledger:
         match event := entry.event:
             case events.Joined():
                 self._join(event)
-            case events.Departed() if event.member in self.members:
-                self.members[event.member].active = False
+            case events.Admitted():
+                self.admitted |= dict.fromkeys(event.members, event.validators)
+            case events.Departed() if member := self.members.get(event.member):
+                member.active = False
+            case events.Departed():
+                self.admitted.pop(event.member, None)
+            case events.Noted() if event.sender in self.members:
+                self.members[event.sender].noted_at = entry.at
+                self._note(self.members[event.sender], event.body)
+            case events.Carried():
+                self._carry(event.motion)
             case events.Slashed() if event.member in self.members:
                 self.members[event.member].slashed_wei += event.amount_wei
             case events.Withdrawn() if event.member in self.members:
@@ -99,9 +124,29 @@ class Ledger:
 
     def _join(self, event: events.Joined) -> None:
         member = self.members[event.member] = Member(len(self.members), event.validator)
+        self.admitted.pop(event.member, None)
         with suppress(MalformedError):
             card = decode(event.card, Card)
-            member.trains, member.seat_key = card.trains, card.seat_key
+            member.trains, member.name = card.trains, card.name
+            member.seat_key, member.box_key = card.seat_key, card.box_key
+
+    def _note(self, member: Member, body: bytes) -> None:
+        with suppress(MalformedError):
+            match decode(body, Note).says:
+                case Whereabouts(addresses=addresses):
+                    member.addresses = addresses
+                case Ballot() as ballot if member.validator:
+                    member.ballots = (*member.ballots, ballot)[-_BALLOTS_KEPT:]
+
+    def _carry(self, motion: events.Motion) -> None:
+        self.motions += 1
+        for member in self.members.values():
+            member.ballots = ()
+        if motion.kind == MotionKind.EXTEND:
+            self.rounds_left += motion.value
+        elif motion.kind in (MotionKind.REMOVE, MotionKind.GRANT):
+            with suppress(MalformedError):
+                self.rotations.append(decode(motion.data, Rotation))
 
     def _seat(self, event: events.Seated) -> None:
         keys = tuple(self.members[seat].seat_key if seat in self.members else b"" for seat in event.seats)
@@ -113,8 +158,10 @@ class Ledger:
             raise MalformedError("a round began with no committee")
         trainers = {address: m.number for address, m in self.members.items() if m.active and m.trains}
         inputs = digest("round", self.ceremony.term.inputs, event.round, self.model_hash, self.checkpoint, trainers)
+        key_id = self.rotations[-1].key_id if self.rotations else None
+        self.round_number = event.round
         self.round = Round(
-            event.round, inputs, event.budget_wei, self.model_hash, self.checkpoint, trainers, self.ceremony
+            event.round, inputs, event.budget_wei, self.model_hash, self.checkpoint, trainers, self.ceremony, key_id
         )
         if self.ceremony.pieces is not None:
             self.round.log.append(PiecesStarted(self.ceremony.pieces))
@@ -124,6 +171,8 @@ class Ledger:
             raise MalformedError("a message was posted outside any round")
         sender, message, ceremony = event.sender, event.message, self.round.ceremony
         self.round.posted.add((sender, message.topic))
+        if sender in self.members:
+            self.members[sender].last_round = self.round.number
         if message.topic > Topic.CONFIRM or sender not in self.round.seats or message.inputs != ceremony.term.inputs:
             return
         try:
@@ -141,6 +190,7 @@ class Ledger:
 
     def _finalize(self, outcome: events.Outcome) -> None:
         self.round, self.model_hash, self.checkpoint = None, outcome.model_hash, outcome.checkpoint
+        self.rounds_left -= 1
         for payee, amount_wei in zip(outcome.payees, outcome.amounts_wei, strict=False):
             if payee in self.members:
                 self.members[payee].earned_wei += amount_wei

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from veilsum_aggregator.encoding.sealing import ViewingKey
+from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.model.interfaces import Job, Rule, Veil
 from veilsum_aggregator.model.plan import Plan
 
@@ -14,7 +14,7 @@ class Scheme:
     job: Job
     rule: Rule
     veil: Veil
-    viewing_key: ViewingKey
+    keyring: Keyring
     validator_percent: int  # of each round's budget
 
     def opens_scores(self, plan: Plan) -> bool:

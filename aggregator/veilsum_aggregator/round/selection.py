@@ -10,7 +10,7 @@ from veilsum_aggregator.model.plan import Scoring
 from veilsum_aggregator.model.state import Standings
 from veilsum_aggregator.model.wire import digest
 
-MIN_UPDATES = 3  # in a sum of two, each sender could read the other's
+MIN_DRAWN = 3
 MIN_REFERENCE = 3
 
 
@@ -21,13 +21,9 @@ class Selection:
     standings: Standings
 
 
-def fewest_summed(posted: int) -> int:
-    return max(MIN_UPDATES, (posted + 1) // 2)
-
-
 def sample_size(sample: float, trainers: int) -> int:
     wanted = math.ceil(Fraction(str(sample)) * trainers) if sample <= 1 else int(sample)
-    return min(max(wanted, MIN_UPDATES), trainers)
+    return min(max(wanted, MIN_DRAWN), trainers)
 
 
 def draw_cohort(trainers: Collection[str], seats: Collection[str], size: int, draw: bytes) -> frozenset[str]:
@@ -55,9 +51,9 @@ def normalise(products: Sequence[tuple[int, int]], groups: Sequence[frozenset[in
     ]
 
 
-def select(passed: Sequence[str], verdicts: Mapping[str, Verdict], standings: Standings, posted: int) -> Selection:
+def select(passed: Sequence[str], verdicts: Mapping[str, Verdict], standings: Standings, fewest: int) -> Selection:
     """Top the rule's choice up by merit, so that no verdicts can make a sum small enough to read."""
     objections = {sender: objection for sender in passed if (objection := verdicts[sender].objection)}
-    missing = max(fewest_summed(posted) - (len(passed) - len(objections)), 0)
+    missing = max(fewest - (len(passed) - len(objections)), 0)
     dropped = set(sorted(objections, key=lambda sender: -verdicts[sender].merit)[missing:])
     return Selection(tuple(sender for sender in passed if sender not in dropped), objections, standings)

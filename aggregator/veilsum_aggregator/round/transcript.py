@@ -31,6 +31,7 @@ T = TypeVar("T")
 _Share = Annotated[bytes, msgspec.Meta(max_length=64)]
 OVER_BOUND = "it is over the bound"
 UNAVAILABLE = "no quorum of validators could fetch and read it"
+DISPUTED = "the validators' checks of it disagree, so one of them lied"
 
 
 class Transcript:
@@ -39,6 +40,7 @@ class Transcript:
         if plan is None:
             raise MalformedError("a round began after the job had finished")
         self.scheme, self.round, self.before, self.plan = scheme, round_, before, plan
+        self.viewing_key = scheme.keyring.key(round_.key_id)
         self.inputs: dict[Topic, bytes] = {}
         self.expected: dict[Topic, bytes] = {}  # the body to sign, for topics on which all must say the same
         self.said: defaultdict[int, dict[str, tuple[Message, int]]] = defaultdict(dict)  # with the time, in order
@@ -50,6 +52,7 @@ class Transcript:
         self.passed: tuple[str, ...] = ()
         self.references: tuple[frozenset[int], ...] = ()
         self.selection: selection.Selection | None = None
+        self.fixed_in_block = 0
         self.sum_shares: dict[int, BlobRef] = {}
 
         # By seat. They take no more once the set is fixed, since the outcome depends on them.
@@ -70,7 +73,7 @@ class Transcript:
                 case Entry(event=events.StepBegan() as began):
                     self._step = began.step
                 case Entry(event=events.SetFixed() as fixed):
-                    self._fix(fixed)
+                    self._fix(fixed, item.block)
             self._advance()
         self._read = len(self.round.log)
         return self
@@ -139,11 +142,15 @@ class Transcript:
                 self.sum_shares[self.round.seats.index(sender)] = blob
 
     def _unseal(self, sender: str, message: Message, kind: type[T]) -> T:
-        return decode(self.scheme.viewing_key.unseal_body(message.body, message.inputs, sender), kind)
+        return decode(self.viewing_key.unseal_body(message.body, message.inputs, sender), kind)
 
     @property
     def submissions_closed(self) -> bool:
         return Topic.BOUND in self.inputs or Topic.ABANDON in self.inputs
+
+    @property
+    def _fewest_summed(self) -> int:
+        return max(self.scheme.veil.min_updates, (len(self.submissions) + 1) // 2)
 
     def _advance(self) -> None:
         if Topic.SET in self.inputs or Topic.ABANDON in self.inputs:
@@ -173,7 +180,7 @@ class Transcript:
         self.submissions = {
             s: self.submissions[s] for s in sorted(self.submissions, key=self.round.trainers.__getitem__)
         }
-        if len(self.submissions) < selection.MIN_UPDATES:
+        if len(self.submissions) < self.scheme.veil.min_updates:
             self._abandon(VoidReason.TOO_FEW_POSTED)
         else:
             self.inputs[Topic.BOUND] = digest("bound inputs", self.inputs[Topic.UPDATE], self.submissions)
@@ -192,10 +199,10 @@ class Transcript:
             answers = sum(row[place] is not None for row in self.bound_shares.values())
             if silent and answers + silent >= self.scheme.veil.quorum and not late:
                 return  # a seat that has yet to speak could still settle it
-            dropped[sender] = UNAVAILABLE
+            dropped[sender] = UNAVAILABLE if answers < self.scheme.veil.quorum else DISPUTED
         self.dropped |= dropped
         passed = tuple(sender for sender in self.submissions if sender not in dropped)
-        if len(passed) < selection.fewest_summed(len(self.submissions)):
+        if len(passed) < self._fewest_summed:
             self._abandon(VoidReason.TOO_FEW_PASSED)
             return
         self.passed = passed
@@ -217,7 +224,7 @@ class Transcript:
         self._select(*self.scheme.rule.choose(dict(zip(self.passed, scores, strict=True)), self.before.standings))
 
     def _select(self, verdicts: Mapping[str, Verdict], standings: Mapping[str, tuple[float | None, ...]]) -> None:
-        self.selection = selection.select(self.passed, verdicts, standings, len(self.submissions))
+        self.selection = selection.select(self.passed, verdicts, standings, self._fewest_summed)
         self._expect(Topic.SET, digest("set", self.inputs[Topic.BOUND], self.selection.chosen))
 
     def _abandon(self, reason: VoidReason) -> None:
@@ -227,7 +234,8 @@ class Transcript:
         # The body is among the inputs, so that two readings of a forked chain never convict anybody.
         self.inputs[topic], self.expected[topic] = digest("statement", self.round.inputs, topic, body), body
 
-    def _fix(self, fixed: events.SetFixed) -> None:
+    def _fix(self, fixed: events.SetFixed, block: int) -> None:
         """A set other than the one that the log leads to opens nothing, whoever signed it."""
         if fixed.set_hash == self.expected.get(Topic.SET):
             self.inputs[Topic.SUM] = self.inputs[Topic.VOTE] = fixed.set_hash
+            self.fixed_in_block = block

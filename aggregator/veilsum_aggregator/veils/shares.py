@@ -20,20 +20,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from veilsum_aggregator.encoding.sealing import BLOCK_BYTES, derive
 from veilsum_aggregator.model.interfaces import Entropy, Hidden, Opened, Seat
-from veilsum_aggregator.model.plan import Integers, Part, Plan, Vectors
+from veilsum_aggregator.model.plan import WORD, Integers, Part, Plan, Vectors
 from veilsum_aggregator.model.wire import MalformedError, digest
 from veilsum_aggregator.veils.kernels import LOW, LOW_BITS, MASK_BITS, add_mask, exact_dot
 from veilsum_aggregator.veils.opening import NUMBER_BYTES, POINTS, PRIME, SCALE, open_line, open_parabola
+from veilsum_aggregator.veils.pieces import QUORUMS, piece_seed
 
-QUORUMS = {3: 3, 4: 4, 5: 4}  # by the number of seats
 MAX_LEAK = 2.0**-24  # the statistical distance between any two updates, as one validator sees them
 PADDING = 12  # taking the largest square this many times uses up any slack under 2**64
-WORD = np.dtype("<i8")
 _BLOCK = BLOCK_BYTES // WORD.itemsize
 _ZEROS = memoryview(bytes(BLOCK_BYTES))
 # An honest hidden value is under 9 * 2**57 and a little. Shares of such values stay under 2**62.
@@ -51,16 +50,18 @@ class SharesVeil:
     """An update's words are the values of each part, and then the padding of each part."""
 
     seats: int
+    sum_quorum = 3  # two of any three are honest, and fix the line
+    min_updates = 3  # in a sum of two, each sender could read the other's
 
     @property
     def quorum(self) -> int:
         return QUORUMS[self.seats]
 
     def update_bytes(self, plan: Plan) -> int:
-        return WORD.itemsize * (_values(plan) + PADDING * len(plan.parts))
+        return WORD.itemsize * (plan.length + PADDING * len(plan.parts))
 
     def sum_bytes(self, plan: Plan) -> int:
-        return WORD.itemsize * _values(plan)
+        return WORD.itemsize * plan.length
 
     def hide(
         self, vectors: Vectors, plan: Plan, pieces: Sequence[bytes], context: bytes, entropy: Entropy
@@ -135,7 +136,7 @@ class SharesVeil:
         return results
 
     def add(self, updates: Iterable[Hidden], plan: Plan, seat: Seat) -> Iterator[bytes]:
-        total = np.zeros(_values(plan), WORD)  # padding never enters a sum
+        total = np.zeros(plan.length, WORD)  # padding never enters a sum
         for update in updates:
             for start, block in self._share(update, plan, seat):
                 share, where = _overlap(block, start, range(len(total)))
@@ -161,10 +162,7 @@ class SharesVeil:
             return None
         # A cheat's words need not be multiples of SCALE. Rounding adds at most half a step to each.
         total = (opened.value + SCALE // 2) // SCALE
-        vectors = {
-            part.name: total[span.start : span.stop] for part, span in zip(plan.parts, _spans(plan), strict=False)
-        }
-        return Opened(vectors, opened.liars | (shares.keys() - words.keys()))
+        return Opened(plan.cut(total), opened.liars | (shares.keys() - words.keys()))
 
     def _share(self, update: Hidden, plan: Plan, seat: Seat) -> Iterator[tuple[int, Integers]]:
         """This seat's share of an update, as blocks with the place of their first word."""
@@ -197,11 +195,7 @@ class _Mask:
     """One piece's mask for one update: an AES-CTR stream, which either end of the key agreement can make."""
 
     def __init__(self, own: X25519PrivateKey, other: bytes, piece: int, ephemeral_key: bytes, context: bytes) -> None:
-        try:
-            secret = own.exchange(X25519PublicKey.from_public_bytes(other))
-        except ValueError as error:
-            raise MalformedError("the key agreement failed") from error
-        seed = derive(secret, "mask", context, piece, ephemeral_key)
+        seed = piece_seed(own, other, piece, ephemeral_key, context)
         self._stream = Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor()
         self._keystream = np.empty(_BLOCK, WORD)
 
@@ -241,10 +235,6 @@ def _padding(values: Integers, part: Part) -> Integers:
         padding[place] = root = math.isqrt(slack)
         slack -= root**2
     return padding
-
-
-def _values(plan: Plan) -> int:
-    return sum(part.length for part in plan.parts)
 
 
 def _spans(plan: Plan) -> list[range]:

@@ -1,5 +1,6 @@
 """What an audit reads: a contract's history, and the blobs that it names."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,14 @@ from veilsum.chain.signatures import Domain
 from veilsum.charter.settings import Charter
 from veilsum.errors import InputError
 from veilsum.ipfs.blobs import Blobs
+from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.encoding.sealing import OtherKeyError, ViewingKey
 from veilsum_aggregator.model.events import Created
 from veilsum_aggregator.model.wire import MalformedError
 from veilsum_aggregator.round.ledger import Ledger
 
 _KEY_PREFIX = "veilsum-viewing-key-1:"
+_MAX_KEY_FILE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,11 @@ class Record:
     creation_code: bytes
     history_hash: bytes  # as the contract reports it
     logs: Sequence[Log]
-    viewing_key: ViewingKey
+    keyring: Keyring
     blobs: Blobs
+    # A copy has every blob but these, which IPFS never had. Without one, any sum share may be lost, and so may
+    # all the blobs of rounds older than the charter's keep_rounds.
+    never_had: frozenset[str] | None
 
     def empty_ledger(self) -> Ledger:
         """A ledger to feed the logs to, provided that they are the whole history."""
@@ -46,17 +52,17 @@ def write_viewing_key(path: Path, key: ViewingKey) -> None:
     path.write_text(f"{_KEY_PREFIX}{key.secret.hex()}\n")
 
 
-def read_viewing_key(path: Path) -> ViewingKey:
+def read_viewing_keys(path: Path) -> Keyring:
+    """One key a line, the founding one first."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            prefix, colon, digits = file.read(256).strip().partition(":")
-        secret = bytes.fromhex(digits)
+            lines = file.read(_MAX_KEY_FILE_BYTES).split()
     except OSError as error:
         raise InputError(
             f"Cannot read the viewing key {path}: {error.strerror}. Name it with --viewing-key."
         ) from error
-    except ValueError:
-        prefix, colon, secret = "", "", b""
-    if prefix + colon != _KEY_PREFIX or len(secret) != 32:
-        raise InputError(f"{path} is not a viewing key. That is one line which begins with {_KEY_PREFIX}")
-    return ViewingKey(secret)
+    except UnicodeDecodeError:
+        lines = []
+    if not lines or not all(re.fullmatch(f"{_KEY_PREFIX}[0-9a-f]{{64}}", line) for line in lines):
+        raise InputError(f"{path} is not a viewing key. That is a line which begins with {_KEY_PREFIX}")
+    return Keyring(ViewingKey(bytes.fromhex(line.removeprefix(_KEY_PREFIX))) for line in lines)

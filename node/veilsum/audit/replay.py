@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from veilsum.audit.record import Record
 from veilsum.audit.report import AuditReport, Finding
 from veilsum.chain import abi
-from veilsum.chain.history import Log
 from veilsum.charter.meaning import scheme_of, terms_of
 from veilsum.ipfs.kubo import BlobUnavailableError
 from veilsum_aggregator.model import events
@@ -33,21 +32,30 @@ class _Replay:
         self.record, self.report, self.blobs = record, report, record.blobs
         self.ledger = record.empty_ledger()
         self._set_hash = b""
+        self._oldest_kept = 0
+        self._job_finished = False
         created = self.ledger.created
         if not record.creation_code.startswith(abi.BYTECODE):
             report.findings.append(Finding("The contract was not deployed from Veilsum's bytecode."))
         charter = record.charter(created)
         self.checkpoint: Checkpoint | None = self.blobs.load_checkpoint(created.checkpoint, created.model_hash)
-        self.scheme = scheme_of(charter, self.checkpoint.state, record.viewing_key)
-        if terms_of(charter, self.scheme, self.checkpoint.state) != created.terms:
+        self.scheme = scheme_of(charter, self.checkpoint.state, record.keyring)
+        if terms_of(charter, self.checkpoint.state) != created.terms:
             report.findings.append(Finding("The contract's terms are not those of the charter.", party=created.founder))
 
+        self._keep_rounds = charter.keep_rounds
+
     def run(self) -> None:
-        for entry in map(Log.entry, self.record.logs):
+        entries = [log.entry() for log in self.record.logs]
+        latest = max((e.event.round for e in entries if isinstance(e.event, events.RoundBegan)), default=0)
+        self._oldest_kept = latest - self._keep_rounds + 1 if self.record.never_had is None else 0
+        for entry in entries:
             round_ = self.ledger.round
             self.ledger.apply(entry)
             if round_ is not None:
                 self._check(round_, entry)
+        if self.ledger.ending == events.Ending.COMPLETED and self.ledger.rounds_left and not self._job_finished:
+            self.report.findings.append(Finding("The record says that the job is complete, but rounds are missing."))
         self.report.model_hash = self.ledger.model_hash.hex()
         self.report.ending = None if self.ledger.ending is None else self.ledger.ending.name.lower()
 
@@ -64,14 +72,20 @@ class _Replay:
                         find("The set was fixed without a quorum's signatures.")
                     self._set_hash = event.set_hash
                 case events.Finalized():
+                    self._job_finished = event.outcome.last
                     if not self._has_quorum(round_, Topic.VOTE, self._set_hash, event.outcome.vote(), event.signatures):
                         find("The round was finalised without a quorum's signatures.")
+                    if round_.number < self._oldest_kept:
+                        self.report.expired_rounds += 1
+                        self.checkpoint = None
+                        return
                     for what, party in self._check_outcome(round_, event.outcome, entry):
                         find(what, party)
                 case events.Voided():
                     self.report.void_rounds += 1
-                    due = self._transcript(round_).expected.get(Topic.ABANDON)
-                    if event.reason != VoidReason.LATE and due != bytes([event.reason]):
+                    if event.reason == VoidReason.LATE or round_.number < self._oldest_kept:
+                        return
+                    if self._transcript(round_).expected.get(Topic.ABANDON) != bytes([event.reason]):
                         find("The committee abandoned a round for a reason that its messages do not bear out.")
         except (MalformedError, BlobUnavailableError) as error:
             find(f"The round cannot be replayed: {error}")
@@ -92,15 +106,21 @@ class _Replay:
         for sender, blob in needed.items():
             if problem := self._unavailability(blob):
                 yield f"An update is not available: {problem}", sender
+        lost = {}
         for seat, blob in transcript.sum_shares.items():
-            if problem := self._unavailability(blob):
-                yield f"A share of the sum is not available: {problem}", round_.seats[seat]
+            if (problem := self._unavailability(blob)) is None:
+                shares[seat] = self.blobs.under(transcript.viewing_key).read(blob)
+            elif self.record.never_had is None or blob.cid in self.record.never_had:
+                lost[round_.seats[seat]] = f"A share of the sum is not available: {problem}"
             else:
-                shares[seat] = self.blobs.read(blob)
+                yield f"The copy of a share of the sum is damaged: {problem}", round_.seats[seat]
         opened = self.scheme.veil.open_sum(shares, transcript.plan)
         if opened is None:
+            yield from ((what, who) for who, what in lost.items())
             yield "The recorded shares do not open to a sum.", None
             return
+        # The others prove the sum, and one validator must not be able to fail an audit by naming a blob that never was.
+        self.report.outvoted += [Finding(what, round_.number, who, entry.transaction) for who, what in lost.items()]
 
         settlement = settle(transcript, opened.value)
         faults = [*settlement.payouts.faults.items(), *((round_.seats[s], "a false sum share") for s in opened.liars)]

@@ -14,6 +14,7 @@ class AuditReport(msgspec.Struct):
     ok: bool = False
     rounds: int = 0  # rebuilt and found right, not counting calibration
     void_rounds: int = 0
+    expired_rounds: int = 0  # older than keep_rounds: their signatures are checked, but their blobs are gone
     findings: list[Finding] = []  # where the record is wrong or incomplete
     outvoted: list[Finding] = []  # misbehaviour that the protocol withstood
     federation: str | None = None

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from veilsum.audit.record import Record, read_viewing_key, write_viewing_key
+from veilsum.audit.record import Record, read_viewing_keys, write_viewing_key
 from veilsum.chain.history import EMPTY_HASH, Log, extend_hash
 from veilsum.chain.signatures import Domain
 from veilsum.errors import InputError
@@ -26,6 +26,7 @@ class _Run(_Versioned):
     chain_id: Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
     federation: Annotated[str, msgspec.Meta(pattern=r"\A0x[0-9a-f]{40}\Z")]
     history_hash: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+    never_had: list[str]  # the CIDs that were posted, but could not be fetched
 
 
 class RunWriter:
@@ -34,6 +35,7 @@ class RunWriter:
     def __init__(self, folder: Path, viewing_key: ViewingKey) -> None:
         self._folder, self.blob_folder = folder, folder / _BLOBS
         self._history_hash = EMPTY_HASH
+        self._never_had: list[str] = []
         write_viewing_key(folder / _KEY, viewing_key)
         self.blob_folder.mkdir()
 
@@ -45,9 +47,17 @@ class RunWriter:
         if not logs:
             return
         self._history_hash = extend_hash(self._history_hash, logs)
-        run = _Run(FORMAT_VERSION, self._domain.chain_id, self._domain.address, self._history_hash.hex())
         with (self._folder / _HISTORY).open("ab") as history:
             history.write(msgspec.json.Encoder().encode_lines(logs))
+        self._write_description()
+
+    def could_not_fetch(self, cid: str) -> None:
+        self._never_had.append(cid)
+        self._write_description()
+
+    def _write_description(self) -> None:
+        domain = self._domain
+        run = _Run(FORMAT_VERSION, domain.chain_id, domain.address, self._history_hash.hex(), self._never_had)
         staged = self._folder / f"{_RUN}.partial"
         staged.write_bytes(msgspec.json.encode(run))
         staged.replace(self._folder / _RUN)
@@ -70,6 +80,14 @@ def read_run(folder: Path, viewing_key: Path | None) -> Record:
         creation_code = (folder / _CREATION).read_bytes()
     except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise MalformedError(f"the run's files are damaged: {error}") from error
-    key = read_viewing_key(viewing_key or folder / _KEY)
+    keys = read_viewing_keys(viewing_key or folder / _KEY)
     domain = Domain(run.chain_id, run.federation)
-    return Record(domain, creation_code, bytes.fromhex(run.history_hash), logs, key, Blobs(folder / _BLOBS, key))
+    return Record(
+        domain,
+        creation_code,
+        bytes.fromhex(run.history_hash),
+        logs,
+        keys,
+        Blobs(folder / _BLOBS, keys),
+        frozenset(run.never_had),
+    )

@@ -23,7 +23,7 @@ class Log(msgspec.Struct, frozen=True):
     data: bytes
 
     def entry(self) -> Entry:
-        return Entry(abi.decode_event(self.selector, self.data), self.time, self.transaction)
+        return Entry(abi.decode_event(self.selector, self.data), self.block, self.time, self.transaction)
 
 
 def extend_hash(history_hash: bytes, logs: Iterable[Log]) -> bytes:

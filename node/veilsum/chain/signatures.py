@@ -1,15 +1,17 @@
-"""Members' EIP-712 signatures on messages."""
+"""Members' EIP-712 signatures on messages and motions."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from eth_hash.auto import keccak
+from eth_keys.constants import SECPK1_N
 from eth_keys.datatypes import Signature
 from eth_keys.exceptions import BadSignature
 from eth_typing import Hash32
 from eth_utils.exceptions import ValidationError
 
+from veilsum_aggregator.model.events import Motion
 from veilsum_aggregator.model.messages import Message
 
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 _DOMAIN_TYPE = keccak(b"EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)")
 _MESSAGE_TYPE = keccak(b"Message(uint32 round,uint8 topic,bytes32 inputs,bytes body)")
+_MOTION_TYPE = keccak(b"Motion(uint32 number,uint8 kind,address subject,uint32 value,uint40 expiresAt,bytes data)")
 
 
 @dataclass(frozen=True)
@@ -27,24 +30,37 @@ class Domain:
     address: str
 
     def sign(self, account: "LocalAccount", round_: int, topic: int, inputs: bytes, body: bytes) -> Message:
-        signed = account.unsafe_sign_hash(Hash32(self._digest(round_, topic, inputs, body)))
-        return Message(round_, topic, inputs, body, bytes(signed.signature))
+        unsigned = Message(round_, topic, inputs, body, b"")
+        return Message(round_, topic, inputs, body, self.signature(account, unsigned))
+
+    def signature(self, account: "LocalAccount", signed: Message | Motion) -> bytes:
+        return bytes(account.unsafe_sign_hash(Hash32(self._digest(signed))).signature)
 
     def signer(self, message: Message) -> str | None:
-        if len(message.signature) != 65 or message.signature[64] not in (27, 28):
+        return self.recover(message, message.signature)
+
+    def recover(self, signed: Message | Motion, signature: bytes) -> str | None:
+        """None for a signature that the contract would refuse."""
+        if len(signature) != 65 or signature[64] not in (27, 28) or 2 * int.from_bytes(signature[32:64]) > SECPK1_N:
             return None
         try:
-            signature = Signature(message.signature[:64] + bytes([message.signature[64] - 27]))
-            digest = self._digest(message.round, message.topic, message.inputs, message.body)
-            return signature.recover_public_key_from_msg_hash(digest).to_address()
+            parsed = Signature(signature[:64] + bytes([signature[64] - 27]))
+            return parsed.recover_public_key_from_msg_hash(self._digest(signed)).to_address()
         except (BadSignature, ValidationError):
             return None
 
     @cached_property
     def _separator(self) -> bytes:
-        contract = int(self.address, 16).to_bytes(32)
-        return keccak(_DOMAIN_TYPE + keccak(b"Veilsum") + keccak(b"1") + self.chain_id.to_bytes(32) + contract)
+        return _hash(_DOMAIN_TYPE, keccak(b"Veilsum"), keccak(b"1"), self.chain_id, int(self.address, 16))
 
-    def _digest(self, round_: int, topic: int, inputs: bytes, body: bytes) -> bytes:
-        fields = keccak(_MESSAGE_TYPE + round_.to_bytes(32) + topic.to_bytes(32) + inputs + keccak(body))
+    def _digest(self, signed: Message | Motion) -> bytes:
+        if isinstance(signed, Message):
+            fields = _hash(_MESSAGE_TYPE, signed.round, signed.topic, signed.inputs, keccak(signed.body))
+        else:
+            terms = signed.number, signed.kind, int(signed.subject, 16), signed.value, signed.expires_at
+            fields = _hash(_MOTION_TYPE, *terms, keccak(signed.data))
         return keccak(b"\x19\x01" + self._separator + fields)
+
+
+def _hash(*words: bytes | int) -> bytes:
+    return keccak(b"".join(word.to_bytes(32) if isinstance(word, int) else word for word in words))

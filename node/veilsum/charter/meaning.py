@@ -1,30 +1,41 @@
 """What a charter amounts to: for the contract, for a round, and for its members."""
 
+from collections.abc import Callable
+
 from veilsum.charter.jobs import chain_rounds, job_of
 from veilsum.charter.settings import Charter
-from veilsum_aggregator.encoding.sealing import ViewingKey
+from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.model.events import NOBODY, Terms
-from veilsum_aggregator.model.interfaces import Rule
+from veilsum_aggregator.model.interfaces import Rule, Veil
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.round.scheme import Scheme
 from veilsum_aggregator.rules.agreement import AgreementRule
 from veilsum_aggregator.rules.none import NoRule
+from veilsum_aggregator.veils.committee import CommitteeVeil
+from veilsum_aggregator.veils.pieces import QUORUMS
 from veilsum_aggregator.veils.shares import SharesVeil
 
-GUARANTEES = {
-    5: "No one validator can read an update. Rounds stay right and go on although one lies or is gone.",
-    4: "No one validator can read an update. A lie is detected, and a liar or an absentee stops the round.",
-    3: "No one validator can read an update. All three must be present and follow the protocol.",
+_DESPITE = {
+    5: "Rounds stay right and go on although one validator lies or is gone.",
+    4: "A lie is detected, but one validator that lies or is gone stops the round.",
+    3: "All three validators must be present and follow the protocol.",
+    2: "Both must be present and sign each round, and each sum shows each the other's update.",
 }
+_HIDDEN = {"shares": "No one validator can read an update.", "committee": "Every seated validator reads every update."}
+_VEILS: dict[str, Callable[[int], Veil]] = {"shares": SharesVeil, "committee": CommitteeVeil}
 _RULES: dict[str, Rule] = {"agreement": AgreementRule(), "none": NoRule()}
 
 
-def scheme_of(charter: Charter, origin: State, viewing_key: ViewingKey) -> Scheme:
+def guarantee_of(charter: Charter) -> str:
+    return f"{_HIDDEN[charter.privacy]} {_DESPITE[charter.seats]}"
+
+
+def scheme_of(charter: Charter, origin: State, keyring: Keyring) -> Scheme:
     job = job_of(charter, origin)
-    return Scheme(job, _RULES[charter.rule], SharesVeil(charter.seats), viewing_key, charter.validator_percent)
+    return Scheme(job, _RULES[charter.rule], _VEILS[charter.privacy](charter.seats), keyring, charter.validator_percent)
 
 
-def terms_of(charter: Charter, scheme: Scheme, origin: State) -> Terms:
+def terms_of(charter: Charter, origin: State) -> Terms:
     return Terms(
         token=NOBODY,
         stake_wei=charter.stake_wei,
@@ -39,7 +50,7 @@ def terms_of(charter: Charter, scheme: Scheme, origin: State) -> Terms:
         step_s=charter.step_s,
         unbonding_s=charter.unbonding_s,
         seats=charter.seats,
-        quorum=scheme.veil.quorum,
+        quorum=QUORUMS[charter.seats],
         max_stalls=charter.max_stalls,
         open=charter.admission == "open",
     )

@@ -4,14 +4,13 @@ import difflib
 import hashlib
 import tomllib
 from collections.abc import Mapping
-from contextlib import suppress
-from decimal import Decimal
 from pathlib import Path
 from typing import get_args
 
 import msgspec
 
 from veilsum.charter.settings import KINDS, Charter
+from veilsum.charter.units import exact_wei
 from veilsum.errors import InputError
 
 MAX_FILE_BYTES = 64 * 1024
@@ -113,7 +112,7 @@ def _tidied(key: str, value: object) -> object:
             return None
         return [str(name).strip() for name in names if str(name).strip()]
     if key.endswith("_wei"):
-        return _exact_wei(value)
+        return exact_wei(value)
     if isinstance(value, bool):
         return None  # or true would pass for 1
     if not isinstance(value, str):
@@ -122,15 +121,6 @@ def _tidied(key: str, value: object) -> object:
     if text.startswith(".") and key in ("lr", "sample"):
         return f"0{text}"
     return text
-
-
-def _exact_wei(value: object) -> object:
-    """1.1e22 means those very digits, which a float does not hold."""
-    with suppress(ArithmeticError, ValueError):
-        amount = Decimal(str(value))
-        if amount.adjusted() < 40 and amount == amount.to_integral_value():
-            return int(amount)
-    return None
 
 
 def _remedy(key: str, value: object) -> str:

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from veilsum.charter.units import ETHER
 from veilsum_aggregator.model.wire import MalformedError
 
-ETHER = 10**18
 _YEAR_S = 365 * 24 * 3600
 
 

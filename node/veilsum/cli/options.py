@@ -1,21 +1,20 @@
-"""The command line's grammar."""
+"""The command line's grammar. An option's `dest` is the name of the API's argument."""
 
 import argparse
+from collections.abc import Callable
 from typing import NoReturn
 
+from veilsum.charter.units import exact_wei
 from veilsum.errors import InputError
+
+_Add = Callable[..., object]
+_SIGNING = ("keys", "create", "invite", "peer", "start", "vote", "fund", "withdraw", "leave")
+_IN_A_FEDERATION = ("invite", "peer", "relay", "status", "start", "vote", "fund", "withdraw", "leave")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
-
-
-def _setting(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} has no value; write it like lr=0.05")
-    return key, value
 
 
 def parser() -> argparse.ArgumentParser:
@@ -27,44 +26,128 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="store_true", help="print the version")
     commands = top.add_subparsers(dest="command", metavar="COMMAND")
+    purposes = {
+        "simulate": "run a whole federation on a local chain and IPFS node",
+        "audit": "replay a federation's history and check every round",
+        "export": "write a federation's latest model as safetensors",
+        "keys": "make or import this member's key, or show its address",
+        "create": "deploy and fund a federation, and write an invitation",
+        "join": "check an invitation and keep it",
+        "peer": "stake, train and validate until the federation ends",
+        "status": "show who is here and what the round is waiting for",
+        "vote": "sign a motion, as a validator",
+        "invite": "write an invitation for a newcomer or a relay",
+        "start": "begin the rounds before all have joined, as the founder",
+        "fund": "top up the reward pool",
+        "withdraw": "take rewards, an unbonded stake and any refund",
+        "leave": "give up membership, for good",
+        "relay": "hold everybody's ciphertext, for members that accept no connections",
+        "testnet": "run a lasting local chain and IPFS node",
+    }
+    add: dict[str, _Add] = {
+        name: commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False).add_argument
+        for name, purpose in purposes.items()
+    }
+    _simulation_options(add["simulate"])
+    _founding_options(add)
+    _running_options(add)
+    _shared_options(add)
+    return top
 
-    def command(name: str, purpose: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
 
-    simulate = command("simulate", "run a federation on a local chain and IPFS node")
-    add = simulate.add_argument
-    add("charter", nargs="?", metavar="CHARTER.toml", help="the federation's settings; every key has a default")
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} has no value; write it like lr=0.05")
+    return key, value
+
+
+def _wei(text: str) -> int:
+    if (amount := exact_wei(text)) is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of wei; one ether is 1e18")
+    return amount
+
+
+def _many(add: _Add, option: str, dest: str, metavar: str, purpose: str) -> None:
+    add(option, dest=dest, action="append", default=[], metavar=metavar, help=f"{purpose}; can be repeated")
+
+
+def _simulation_options(add: _Add) -> None:
     add("--peers", type=int, default=10, metavar="N", help="how many peers train (default: 10)")
     add("--validators", type=int, metavar="N", help="how many of them are validators (default: 5)")
     add("--rounds", type=int, metavar="R", help="training rounds (default: 10)")
     add(
         "--data",
         metavar="NAME|PATH",
-        help="digits (default), breast-cancer, wine, iris, diabetes, fashion-mnist, mnist, or a path for the task",
+        help="digits (default), breast-cancer, wine, iris, diabetes, fashion-mnist, mnist, a table, or the task's path",
     )
-    add("--task", metavar="FILE.py", help="your own model() and data(path)")
     add("--model", metavar="NAME", help="linear, or mlp:WIDTH with two hidden layers (default: mlp:200)")
     add("--split", default="iid", metavar="HOW", help="iid (default), dirichlet:0.5, shards:2 or sizes:1:2:7")
-    add(
-        "--attack",
-        action="append",
-        default=[],
-        metavar="NAME:COUNT",
-        help="misbehaving peers: offline, sign-flip or oversize; or validators: withhold or lie",
-    )
-    add("--set", action="append", type=_setting, default=[], metavar="KEY=VALUE", help="override a charter key")
-    add("--chain", choices=["ganache", "anvil"], default="ganache", help="default: ganache")
+    _many(add, "--attack", "attacks", "NAME:COUNT", "offline, sign-flip or oversize; by validators, withhold or lie")
     add("--seed", type=int, default=0, metavar="S", help="for the split, first model and row order; never for keys")
     add("--out", metavar="DIR", help="a new folder for the record and the model (default: one in veilsum-runs/)")
 
-    audit = command("audit", "replay a federation's history and check every round")
-    export = command("export", "write a federation's latest model as safetensors")
-    export.add_argument("-o", "--output", required=True, metavar="FILE", help="for example model.safetensors")
-    for reader in (audit, export):
-        reader.add_argument("source", metavar="ADDRESS|DIR", help="a federation's address, or a simulation's --out")
-        reader.add_argument("--rpc", metavar="URL", help="with an address: the chain's JSON-RPC endpoint")
-        reader.add_argument("--ipfs", metavar="MULTIADDR", help="with an address: Kubo's API")
-        reader.add_argument("--viewing-key", metavar="FILE", help="default: the one in DIR")
-    for reporter in (simulate, audit):
-        reporter.add_argument("--json", action="store_true", help="print the result as one JSON object")
-    return top
+
+def _founding_options(add: dict[str, _Add]) -> None:
+    add["keys"]("--import", dest="imported", metavar="FILE", help="a keystore, or a file with the key in hex")
+    create = add["create"]
+    create("--rpc", required=True, metavar="URL", help="the chain's JSON-RPC endpoint")
+    _many(create, "--validator", "validators", "ADDRESS", "another validator; you are the first")
+    _many(create, "--trainer", "trainers", "ADDRESS", "a member that only trains")
+    create("--data", metavar="PATH", help="your own table, which gives the columns; or a path for the task")
+    create("--yes", action="store_true", help="spend without asking")
+    create("-o", dest="invitation", default="invitation.json", metavar="FILE", help="default: invitation.json")
+    add["join"]("invitation", metavar="INVITATION", help="the file that a member sent you")
+    add["invite"]("-o", dest="output", required=True, metavar="FILE", help="a new file")
+    add["invite"]("--for-relay", action="store_true", help="leave out the charter and the viewing keys")
+    motions = ["admit", "admit-validator", "remove", "extend", "pause", "resume", "end"]
+    add["vote"]("motion", choices=motions, metavar="MOTION", help=", ".join(motions))
+    add["vote"]("about", nargs="?", metavar="ADDRESS|NUMBER", help="whom; or rounds to extend by, or seconds to pause")
+    add["fund"]("amount_wei", type=_wei, metavar="WEI", help="for example 1e18")
+
+
+def _running_options(add: dict[str, _Add]) -> None:
+    peer = add["peer"]
+    peer("--data", metavar="PATH", help="your table, or a path for the task; a validator may have none")
+    peer("--name", default="", help="your organisation, as others see it; it is public, and set when you join")
+    peer("--listen", metavar="HOST:PORT", help="accept other members' IPFS connections (default: dial out only)")
+    _many(peer, "--relay", "relays", "MULTIADDR", "a relay to use, and to tell the others of")
+    peer("--check", action="store_true", help="only check everything, and time a local round")
+    peer("--linger", dest="linger_s", type=int, default=60, metavar="S", help="serve blobs this long after the end")
+    peer("--metrics-port", type=int, metavar="PORT", help="serve Prometheus metrics on loopback")
+    add["relay"]("--listen", required=True, metavar="HOST:PORT", help="for example 0.0.0.0:4001")
+    for name in ("peer", "relay"):
+        add[name]("--announce", metavar="HOST:PORT", help="where others reach --listen, if that is behind a NAT")
+    testnet = add["testnet"]
+    _many(testnet, "--fund", "fund", "ADDRESS", "set its balance to 1,000 play ether")
+    testnet("--host", default="127.0.0.1", help="another address lets in, and trusts, every host that can reach it")
+    testnet("--port", type=int, default=8545, help="default: 8545")
+    testnet("--block-time", dest="block_time_s", type=float, metavar="S", help="default: a block for each transaction")
+    for name in ("peer", "relay", "testnet"):
+        add[name]("--log-json", action="store_true", help="log one JSON object a line")
+
+
+def _shared_options(add: dict[str, _Add]) -> None:
+    add["export"]("-o", "--output", required=True, metavar="FILE", help="for example model.safetensors")
+    for name in ("simulate", "create"):
+        add[name]("charter", nargs="?", metavar="CHARTER.toml", help="the settings; every key has a default")
+        add[name]("--set", dest="settings", action="append", type=_setting, default=[], metavar="KEY=VALUE")
+    for name in ("simulate", "create", "peer"):
+        add[name]("--task", metavar="FILE.py", help="your own model() and data(path)")
+    for name in ("simulate", "testnet"):
+        add[name]("--chain", choices=["ganache", "anvil"], default="ganache", help="default: ganache")
+    for name in ("audit", "export"):
+        add[name]("source", metavar="ADDRESS|DIR", help="a federation's address, or a simulation's --out")
+        add[name]("--viewing-key", metavar="FILE", help="default: the one in DIR, or those of your invitation")
+    for name in _IN_A_FEDERATION:
+        add[name]("--federation", metavar="ADDRESS", help="needed only if you have joined several")
+    for name in (*_IN_A_FEDERATION, "join", "audit", "export"):
+        add[name]("--rpc", metavar="URL", help="the chain's JSON-RPC endpoint (default: the one you joined with)")
+    for name in ("create", "peer", "audit", "export"):
+        add[name]("--ipfs", metavar="MULTIADDR", help="the API of a Kubo that you run (default: one is started)")
+    for name in _SIGNING:
+        add[name]("--password-file", metavar="FILE", help="default: VEILSUM_PASSWORD, or else a prompt")
+    for name in add.keys() - {"simulate"}:
+        add[name]("--home", metavar="DIR", help="this member's folder (default: VEILSUM_HOME, or your data folder)")
+    for name in ("simulate", "audit", "status", "create"):
+        add[name]("--json", action="store_true", help="print the result as one JSON object")

@@ -2,9 +2,16 @@
 
 from collections.abc import Iterator
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from veilsum.audit.report import AuditReport, Finding
+from veilsum.charter.units import ether
 from veilsum.simulation.results import RoundReport, Simulation
+
+if TYPE_CHECKING:
+    from veilsum.commands.create import Quote
+    from veilsum.commands.join import Joined
+    from veilsum.member.status import Status
 
 
 def round_lines(report: RoundReport) -> Iterator[str]:
@@ -21,7 +28,7 @@ def round_lines(report: RoundReport) -> Iterator[str]:
     if report.topped_up:
         yield f"  {_peers(report.topped_up)} summed against the rule's verdict, so that the sum covers enough updates"
     if report.clipped:
-        yield f"  {report.clipped} clipped to the bound"
+        yield f"  {report.clipped} clipped to the bound; if an honest peer is much larger than the rest, raise `room`"
     if report.round == 1 and not report.void and not report.scored:
         yield "  no scores are opened (rule=none, or under 1,024 values), so the bound check stands alone"
 
@@ -43,6 +50,7 @@ def simulation_lines(simulation: Simulation) -> Iterator[str]:
 def audit_lines(report: AuditReport) -> Iterator[str]:
     rebuilt = f"{_count(report.rounds, 'round')} rebuilt from the record"
     void = f", {report.void_rounds} void" if report.void_rounds else ""
+    void += f", {report.expired_rounds} too old to have blobs" if report.expired_rounds else ""
     verdict = "passed" if report.ok else f"FAILED with {_count(len(report.findings), 'finding')}"
     yield f"Audit {verdict}: {rebuilt}{void}."
     yield from (f"  {_finding(finding)}" for finding in report.findings)
@@ -72,3 +80,49 @@ def _count(number: int, noun: str) -> str:
 
 def _ether(wei: int) -> str:
     return f"{Decimal(wei).scaleb(-18):.6f}"
+
+
+def quote_lines(quote: "Quote") -> Iterator[str]:
+    def cost(gas: int) -> str:
+        return f"about {gas:,} gas, or {ether(gas * quote.gas_price_wei)} at today's price"
+
+    yield f"Members:   {quote.validators} validators for {quote.seats} seats, {_count(quote.trainers, 'other trainer')}"
+    yield f"Guarantee: {quote.guarantee}"
+    yield f"Stake:     {ether(quote.stake_wei)} from each member, when its peer joins"
+    yield f"Pool:      {ether(quote.pool_wei)} from you, now; what is left at the end comes back"
+    yield f"Founding:  {cost(quote.founding_gas)}"
+    yield f"A round:   {cost(quote.round_gas)}, among all members"
+
+
+def joined_lines(joined: "Joined") -> Iterator[str]:
+    yield f"The invitation is good for the federation at {joined.federation}."
+    if joined.charter is None:
+        yield "It is a relay's. Next: `veilsum relay --listen HOST:PORT`."
+        return
+    charter = joined.charter
+    yield f"Guarantee: {joined.guarantee}"
+    yield f"Charter:   {charter.encode().decode()}"
+    task = " --task FILE.py" * bool(charter.task)
+    yield f"Nothing is spent yet. `veilsum peer --data PATH{task}` stakes {ether(charter.stake_wei)} and takes part."
+
+
+def status_lines(status: "Status") -> Iterator[str]:
+    names = {member.address: member.name or member.address for member in status.members}
+    deadline = "" if status.seconds_left is None else f", due within {status.seconds_left} s"
+    yield f"Federation {status.federation}"
+    yield f"Step:  {status.step}{deadline}; chain round {status.chain_round}, {status.rounds_left} still to finalise"
+    yield f"Model: {status.model_hash}"
+    yield status.waiting.why
+    if status.waiting.members:
+        yield f"Waiting for: {', '.join(names.get(address, address) for address in status.waiting.members)}"
+    if not status.reachable:
+        yield "No member accepts connections yet. One must give its peer --listen or --relay."
+    yield ""
+    yield f"{'address':<42}  {'role':<9}  {'state':<7}  {'last round':>10}  {'earned':>10}  {'slashed':>10}  name"
+    for member in status.members:
+        money = f"{_ether(member.earned_wei):>10}  {_ether(member.slashed_wei):>10}"
+        last = "-" if member.last_round is None else member.last_round
+        yield f"{member.address}  {member.role:<9}  {member.state:<7}  {last:>10}  {money}  {member.name}"
+    for motion in status.motions:
+        about = motion.subject or motion.value or ""
+        yield f"Open motion: {motion.kind} {about}, signed by {len(motion.signers)} of the {motion.needed} needed"

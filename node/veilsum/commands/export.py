@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from veilsum.audit.sources import open_record
 from veilsum.charter.settings import Charter
+from veilsum.commands.sources import open_record
 from veilsum.errors import InputError, RunError
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
@@ -17,32 +17,35 @@ def export(
     rpc: str | None = None,
     ipfs: str | None = None,
     viewing_key: str | Path | None = None,
+    home: str | Path | None = None,
 ) -> str:
     """Write the federation's latest model as safetensors, and return its hash. `source` is as for `audit`."""
     output = Path(output)
     if output.is_dir() or not os.access(output.parent, os.W_OK | os.X_OK):
         raise InputError(f"Cannot write {output}. Give -o the name of a file in a folder that exists.")
     try:
-        with open_record(source, rpc, ipfs, Path(viewing_key) if viewing_key else None) as record:
+        with open_record(source, rpc, ipfs, viewing_key, home) as record:
             ledger = record.empty_ledger()
             for log in record.logs:
                 ledger.apply(log.entry())
-            if ledger.model_hash == ledger.created.model_hash:
-                raise RunError(
-                    "The federation has finished no round, so it has no model yet. `veilsum audit` says more."
-                )
-            charter = record.charter(ledger.created)
+            charter, created = record.charter(ledger.created), ledger.created
+            origin = record.blobs.load_checkpoint(created.checkpoint, created.model_hash).state
             state = record.blobs.load_checkpoint(ledger.checkpoint, ledger.model_hash).state
-            data = _safetensors(charter, state, {"federation": record.domain.address, "model_hash": state.hash.hex()})
     except MalformedError as error:
         raise RunError(f"The record cannot be read: {error}. `veilsum audit` says more.") from error
+    write_model(output, charter, origin, state, record.domain.address)
+    return state.hash.hex()
+
+
+def write_model(output: Path, charter: Charter, origin: State, state: State, federation: str) -> None:
+    if state.hash == origin.hash or state.facts.get("steps") == 0:
+        raise RunError("The federation has finished no round, so it has no model yet. `veilsum audit` says more.")
     staged = output.with_name(f".{output.name}.{os.getpid()}.partial")
     try:
-        staged.write_bytes(data)
+        staged.write_bytes(_safetensors(charter, state, {"federation": federation, "model_hash": state.hash.hex()}))
         staged.replace(output)
     finally:
         staged.unlink(missing_ok=True)
-    return state.hash.hex()
 
 
 def _safetensors(charter: Charter, state: State, metadata: dict[str, str]) -> bytes:

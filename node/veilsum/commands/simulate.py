@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, get_args
 
 import msgspec
 
-from veilsum.charter.reading import make_charter, read_settings, task_source
+from veilsum.charter.reading import make_charter
+from veilsum.commands.settings import MAX_PEERS, MAX_VALIDATORS, charter_settings
 from veilsum.errors import InputError, RunError
 from veilsum.simulation.attacks import ATTACKS, assign_roles
 from veilsum.simulation.recipe import Recipe
@@ -21,8 +22,6 @@ from veilsum.testnet.local import Chain, local_testnet
 if TYPE_CHECKING:
     from veilsum.simulation.rehearsal import Rehearsal
 
-MAX_PEERS = 1000  # a round's payouts must fit one transaction
-MAX_VALIDATORS = 64
 _RUNS_FOLDER = Path("veilsum-runs")
 
 
@@ -49,13 +48,8 @@ def simulate(
     `settings` override the keys of the charter file. Raises InputError before anything has started,
     ServiceError if the testnet fails, and RunError if the federation stops short.
     """
-    given = read_settings(Path(charter) if charter else None, settings or {}, {"rounds": rounds, "model": model})
-    if task:
-        given.setdefault("task", task_source(Path(task))[1])
-    elif given.get("task"):
-        raise InputError("The charter pins a task file. Give that file with --task.")
-    validators = _count_validators(peers, validators, given)
-    given.setdefault("seats", min(validators, 5))
+    validators = _count_validators(peers, validators)
+    given = charter_settings(charter, task, validators, settings or {}, {"rounds": rounds, "model": model})
     roles = assign_roles(attacks, peers, validators)
     if chain not in get_args(Chain):
         raise InputError(f"--chain must be ganache or anvil, not {chain!r}.")
@@ -66,14 +60,14 @@ def simulate(
     if out:
         _require_unused(Path(out))
 
-    from veilsum.charter.meaning import GUARANTEES
+    from veilsum.charter.meaning import guarantee_of
     from veilsum.simulation.rehearsal import Rehearsal
     from veilsum.simulation.workers import pooled_trainers
     from veilsum.simulation.workloads import prepare
 
     workload = prepare(recipe, progress)
     origin = workload.first_state()
-    guarantee = GUARANTEES[recipe.charter.seats]
+    guarantee = guarantee_of(recipe.charter)
     with pooled_trainers(workload) as trainers, local_testnet(chain, progress) as testnet:
         folder = _make_folder(out)
         cast = [(trainer, ATTACKS[role]) for trainer, role in zip(trainers, roles, strict=True)]
@@ -88,15 +82,13 @@ def simulate(
     return _conclude(rehearsal, roles, guarantee, folder)
 
 
-def _count_validators(peers: int, validators: int | None, settings: Mapping[str, object]) -> int:
-    if not 3 <= peers <= MAX_PEERS:
-        raise InputError(f"--peers must be from 3 to {MAX_PEERS}, not {peers}: a sum of fewer than 3 hides nothing.")
+def _count_validators(peers: int, validators: int | None) -> int:
+    if not 2 <= peers <= MAX_PEERS:
+        raise InputError(f"--peers must be from 2 to {MAX_PEERS}, not {peers}.")
     most = min(peers, MAX_VALIDATORS)
     validators = min(peers, 5) if validators is None else validators
-    if not 3 <= validators <= most:
-        raise InputError(f"--validators must be from 3 to {most} with {peers} peers, not {validators}.")
-    if isinstance(seats := settings.get("seats"), int) and seats > validators:
-        raise InputError(f"{seats} seats need as many validators, not {validators}. Lower seats, or add validators.")
+    if not 2 <= validators <= most:
+        raise InputError(f"--validators must be from 2 to {most} with {peers} peers, not {validators}.")
     return validators
 
 

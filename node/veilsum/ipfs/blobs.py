@@ -1,13 +1,15 @@
 """Sealed blobs: added to IPFS, fetched from it into a folder, and read from there block by block."""
 
+import copy
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from veilsum.ipfs.kubo import BlobUnavailableError, Kubo
-from veilsum_aggregator.encoding.sealing import SALT_BYTES, ViewingKey
+from veilsum_aggregator.encoding.keyring import Keyring
+from veilsum_aggregator.encoding.sealing import SALT_BYTES, ViewingKey, key_id_of
 from veilsum_aggregator.model.messages import BlobRef
 from veilsum_aggregator.model.state import MAX_CHECKPOINT_BYTES, Checkpoint
 from veilsum_aggregator.model.wire import MalformedError, decode
@@ -17,18 +19,34 @@ _SLOWEST_BYTES_PER_S = 2**20
 
 
 class Blobs:
-    """Files are named by their SHA-256. With no `kubo`, the folder is all there is. Threads may share one."""
+    """Files are named by their SHA-256. With no `kubo`, the folder is all there is. Threads may share one.
 
-    def __init__(self, folder: Path, viewing_key: ViewingKey, kubo: Kubo | None = None, *, pin: bool = False) -> None:
-        self._folder, self._viewing_key, self._kubo, self._pin = folder, viewing_key, kubo, pin
+    With `on_pin`, what is fetched is also pinned, and it is told of every blob that the node now keeps.
+    """
+
+    def __init__(
+        self, folder: Path, keyring: Keyring, kubo: Kubo | None = None, on_pin: Callable[[BlobRef], None] | None = None
+    ) -> None:
+        self._folder, self._keyring, self._kubo, self._on_pin = folder, keyring, kubo, on_pin
         self._verified: set[BlobRef] = set()
 
+    def under(self, key: ViewingKey) -> "Blobs":
+        """The same blobs, written and read with that key alone. Otherwise they are written with the first."""
+        narrowed = copy.copy(self)
+        narrowed._keyring = Keyring([key])
+        return narrowed
+
+    def forget(self, blob: BlobRef) -> None:
+        """Take it out of the folder. IPFS keeps its copy."""
+        self._verified.discard(blob)
+        self._path(blob).unlink(missing_ok=True)
+
     def store_blocks(self, blocks: Iterable[bytes], plain_bytes: int) -> BlobRef:
-        return self._add(self._viewing_key.seal_blocks(blocks, plain_bytes, os.urandom(SALT_BYTES)))
+        return self._add(self._keyring.key().seal_blocks(blocks, plain_bytes, os.urandom(SALT_BYTES)))
 
     def store(self, data: bytes) -> BlobRef:
         """Whoever stores the same data gets the same reference."""
-        return self._add(self._viewing_key.seal(data))
+        return self._add(self._keyring.key().seal(data))
 
     def fetch(self, blob: BlobRef) -> None:
         """Make sure that the folder holds the blob, or raise BlobUnavailableError."""
@@ -43,7 +61,9 @@ class Blobs:
     def read(self, blob: BlobRef) -> Iterator[bytes]:
         self.fetch(blob)
         with self._path(blob).open("rb") as file:
-            yield from self._viewing_key.unseal(file.read, blob.size)
+            key = self._keyring.key(key_id_of(file.read))
+            file.seek(0)
+            yield from key.unseal(file.read, blob.size)
 
     def load(self, reference: bytes) -> bytes:
         """The whole of a blob that the contract names."""
@@ -69,8 +89,10 @@ class Blobs:
                 size += len(chunk)
                 yield chunk
 
-        cid = self._kubo.add(measured())
-        return BlobRef(cid, sha256.digest(), size)
+        blob = BlobRef(self._kubo.add(measured()), sha256.digest(), size)
+        if self._on_pin:
+            self._on_pin(blob)
+        return blob
 
     def _verify_file(self, blob: BlobRef) -> None:
         with self._path(blob).open("rb") as file:
@@ -85,8 +107,13 @@ class Blobs:
         try:
             with os.fdopen(descriptor, "wb") as file:
                 self._kubo.download(blob.cid, blob.size, blob.sha256, file, timeout_s)
-            if self._pin:
-                self._kubo.pin(blob.cid, timeout_s)
+            if self._on_pin:
+                self._on_pin(blob)  # first, so that a crash leaves no pin unaccounted for
+                try:
+                    self._kubo.pin(blob.cid, timeout_s)
+                except BlobUnavailableError:  # a garbage collection came between, so give the node its blocks again
+                    with Path(partial).open("rb") as file:
+                        self._add(iter(lambda: file.read(2**20), b""))
             Path(partial).replace(self._path(blob))
         finally:
             Path(partial).unlink(missing_ok=True)

@@ -5,17 +5,17 @@ It uses the library's transport and not its commands, which drop options that we
 
 import hashlib
 import re
-import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from ipaddress import IPv4Address, IPv6Address
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any, BinaryIO
 
 import requests
 from ipfshttpclient import exceptions, http_requests, multipart
 
 from veilsum.errors import InputError, ServiceError
+from veilsum.ipfs.addresses import MAX_ADDRESSES_PER_PEER, by_peer, is_dialable
+from veilsum.ipfs.peering import Peering, RefusedError
 
 # Whatever is left out here comes from the node's own configuration, and may change the CID.
 _IMPORT_OPTIONS = {
@@ -32,23 +32,9 @@ _IMPORT_OPTIONS = {
 # What those options give: a raw block (bafkrei) or a tree of them (bafybei), named by a SHA-256.
 _CID = re.compile(r"baf(?:kre|ybe)i[a-z2-7]{52}")
 _LOOPBACK = re.compile(r"/ip4/127\.|/ip6/::1/|/dns[46]?/localhost/|/unix/")
-# The id is an Ed25519, secp256k1 or RSA key's, in base58.
-_PEER_ADDRESS = re.compile(
-    r"(?:/(?P<kind>ip[46]|dns[46]?)/(?P<host>[0-9A-Za-z.:-]{1,253})/tcp/(?P<port>[1-9][0-9]{0,4}))?"
-    r"/p2p/(?P<peer>(?:12D3KooW|16Uiu2HA[km]|Qm)[1-9A-HJ-NP-Za-km-z]{44})"
-)
-_HOST_NAME = re.compile(r"(?:[0-9A-Za-z-]{1,63}\.)*[A-Za-z][0-9A-Za-z-]{0,62}")
-_MAX_PEERS = 256
-_MAX_ADDRESSES_PER_PEER = 8
-
-_STALL_S = 2  # Kubo updates its traffic counts once a second.
-_IDLE_BYTES = 8192  # more than asking for blocks takes, and less than any link carries in that time
-_RESET_INTERVAL_S = 20
-
 _UPLOAD_CHUNK_BYTES = 1 << 20
 _ADD_IDLE_TIMEOUT_S = 120
 _COMMAND_TIMEOUT_S = 30
-_DIAL_TIMEOUT_S = 15
 _COLLECTION_TIMEOUT_S = 600
 # Kubo's own timeout should fire first, since it also ends the search for the blocks.
 _TIMEOUT_GRACE_S = 1
@@ -56,10 +42,6 @@ _TIMEOUT_GRACE_S = 1
 
 class BlobUnavailableError(ServiceError):
     """Our node works, but the blob is unknown, slow, or not what its sender described."""
-
-
-class _RefusedError(ServiceError):
-    """Our node answered a command with an error."""
 
 
 class _SourceError(Exception):
@@ -76,7 +58,7 @@ class Kubo:
         credentials, _, api = api.rpartition("@")
         user, _, password = credentials.partition(":")
         self._api = api
-        self._peering = _Peering(self._command)
+        self._peering = Peering(self._command)
         try:
             self._transport = http_requests.ClientSync(api, "api/v0", auth=(user, password) if credentials else None)
         except exceptions.AddressError as error:
@@ -151,7 +133,7 @@ class Kubo:
         for cid in filter(_CID.fullmatch, cids):
             try:
                 self._command("/pin/rm", cid)
-            except _RefusedError as error:
+            except RefusedError as error:
                 if "not pinned" not in str(error):
                     raise
 
@@ -167,8 +149,8 @@ class Kubo:
     def addresses(self) -> list[str]:
         """Where other nodes can dial this one. Loopback is named only if it listens nowhere else."""
         announced = self._command("/id")[0]["Addresses"] or []
-        usable = sorted(address for address in announced if "/tcp/" in address and _peer_at(address))
-        return ([address for address in usable if not _LOOPBACK.match(address)] or usable)[:_MAX_ADDRESSES_PER_PEER]
+        usable = sorted(address for address in announced if is_dialable(address))
+        return ([address for address in usable if not _LOOPBACK.match(address)] or usable)[:MAX_ADDRESSES_PER_PEER]
 
     def connected(self) -> set[str]:
         """The ids of the peers that have a connection with this node."""
@@ -176,7 +158,7 @@ class Kubo:
 
     def peer_with(self, addresses: Iterable[str]) -> None:
         """Stay connected to these peers, skipping unusable addresses. Call it every few seconds to redial promptly."""
-        wanted = _by_peer(addresses)
+        wanted = by_peer(addresses)
         wanted.pop(self.peer_id(), None)
         self._peering.keep(wanted)
 
@@ -192,7 +174,7 @@ class Kubo:
                 timeout=timeout_s + _TIMEOUT_GRACE_S,
             )
         except exceptions.ErrorResponse as error:
-            raise _RefusedError(f"The IPFS node at {self._api} refused {path}: {error}. Check its log.") from error
+            raise RefusedError(f"The IPFS node at {self._api} refused {path}: {error}. Check its log.") from error
         except (exceptions.Error, requests.RequestException) as error:
             raise self._node_failure(error) from error
 
@@ -226,139 +208,10 @@ class Kubo:
         return ServiceError(f"Cannot use the IPFS node at {self._api}: {cause}. Check that Kubo is running there.")
 
 
-class _Peering:
-    """Keeps a node connected to its peers, and those connections working."""
-
-    def __init__(self, command: Callable[..., Any]) -> None:
-        self._command = command
-        self._lock = threading.Lock()
-        self._wanted: dict[str, list[str]] = {}
-        self._added: set[str] = set()  # The node's other peers are its owner's.
-        self._dialing: set[str] = set()
-        self._spared_until: dict[str, float] = {}
-
-    def connected(self) -> set[str]:
-        return {connection["Peer"] for connection in self._command("/swarm/peers")[0]["Peers"] or []}
-
-    def keep(self, wanted: dict[str, list[str]]) -> None:
-        with self._lock:
-            self._wanted = wanted
-            self._spared_until = {peer: until for peer, until in self._spared_until.items() if peer in wanted}
-            for peer in self._added - wanted.keys():
-                self._command("/swarm/peering/rm", peer)
-                self._disconnect(peer)
-                self._added.remove(peer)
-            # The node is asked each time, because it forgets its peers when it restarts.
-            listed = {
-                entry["ID"]: {f"{address}/p2p/{entry['ID']}" for address in entry["Addrs"] or []}
-                for entry in self._command("/swarm/peering/ls")[0]["Peers"] or []
-            }
-            connected = self.connected()
-            for peer, addresses in wanted.items():
-                if peer not in listed or (peer in self._added and listed[peer] != set(addresses)):
-                    try:
-                        self._command("/swarm/peering/add", *addresses or [f"/p2p/{peer}"])
-                    except _RefusedError:  # The id only looked like one.
-                        continue
-                    self._added.add(peer)
-                if peer not in connected:
-                    self._start_dialing(peer)
-
-    @contextmanager
-    def clearing_stalls(self, received: Callable[[], int]) -> Iterator[None]:
-        """Renew the idle connections whenever `received` stands still.
-
-        If a peer comes back before its old connection is known to be dead, Bitswap loses the blocks that it sends
-        there, and may never ask that peer for anything again. A full disconnection clears both faults.
-        """
-        done = threading.Event()
-
-        def watch() -> None:
-            progress, traffic = 0, dict[str, int]()
-            with suppress(ServiceError):  # The download will report a node that has failed.
-                while not done.wait(_STALL_S):
-                    earlier, traffic = traffic, self._traffic() if received() == progress else {}
-                    progress = received()
-                    for peer in traffic.keys() & earlier.keys():
-                        if traffic[peer] - earlier[peer] < _IDLE_BYTES and not done.is_set():
-                            self._reset(peer)
-
-        threading.Thread(target=watch, name="veilsum-ipfs-stalls", daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
-
-    def _traffic(self) -> dict[str, int]:
-        peers = self.connected() & self._wanted.keys()
-        counts = {peer: self._command("/stats/bw", opts={"peer": peer})[0] for peer in peers}
-        return {peer: count["TotalIn"] + count["TotalOut"] for peer, count in counts.items()}
-
-    def _reset(self, peer: str) -> None:
-        with self._lock:
-            # A blob that nobody has looks the same, and must not keep the swarm apart.
-            if time.monotonic() >= self._spared_until.get(peer, 0):
-                self._spared_until[peer] = time.monotonic() + _RESET_INTERVAL_S
-                self._disconnect(peer)
-                self._start_dialing(peer)
-
-    def _start_dialing(self, peer: str) -> None:
-        # Kubo's peering alone waits at least 7 s before it dials, and backs off to 10 minutes.
-        def dial(addresses: list[str]) -> None:
-            with suppress(ServiceError):
-                self._command("/swarm/connect", *addresses, timeout_s=_DIAL_TIMEOUT_S)
-            self._dialing.discard(peer)
-
-        if self._wanted.get(peer) and peer not in self._dialing:
-            self._dialing.add(peer)
-            threading.Thread(target=dial, args=[self._wanted[peer]], name="veilsum-ipfs-dial", daemon=True).start()
-
-    def _disconnect(self, peer: str) -> None:
-        with suppress(_RefusedError):  # It was not connected.
-            self._command("/swarm/disconnect", f"/p2p/{peer}")
-
-
 def _require_cid(cid: str) -> None:
     # Kubo would resolve a path or an IPNS name just as well.
     if not _CID.fullmatch(cid):
         raise BlobUnavailableError(f"{cid[:80]!r} is not a base32 CIDv1 of a file.")
-
-
-def _by_peer(addresses: Iterable[str]) -> dict[str, list[str]]:
-    """The usable addresses of each peer, of which one that accepts no connections has none."""
-    peers: dict[str, list[str]] = {}
-    for address in addresses:
-        peer = _peer_at(address)
-        if peer is None or (peer not in peers and len(peers) == _MAX_PEERS):
-            continue
-        dialable = peers.setdefault(peer, [])
-        if address not in (f"/p2p/{peer}", *dialable) and len(dialable) < _MAX_ADDRESSES_PER_PEER:
-            dialable.append(address)
-    return peers
-
-
-def _peer_at(address: str) -> str | None:
-    """The id in an address that another member may make us dial, or None for any other text."""
-    match = _PEER_ADDRESS.fullmatch(address)
-    if match is None or (
-        match["kind"] and not (int(match["port"]) < 1 << 16 and _is_host(match["kind"], match["host"]))
-    ):
-        return None
-    return match["peer"]
-
-
-def _is_host(kind: str, host: str) -> bool:
-    if kind.startswith("dns"):
-        return _HOST_NAME.fullmatch(host) is not None
-    try:
-        address = IPv4Address(host) if kind == "ip4" else IPv6Address(host)
-    except ValueError:
-        return False
-    if isinstance(address, IPv6Address) and address.ipv4_mapped:
-        return False
-    return address.is_loopback or not (
-        address.is_link_local or address.is_multicast or address.is_unspecified or address.is_reserved
-    )
 
 
 def _duration(seconds: float) -> str:

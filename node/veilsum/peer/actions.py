@@ -25,6 +25,7 @@ class View:
     transcript: Transcript | None  # None between rounds, and until the round's checkpoint is here
     fetched: Set[BlobRef]
     missing: Mapping[BlobRef, int]  # when each was last found unavailable
+    final_block: int  # no reorganisation can take it back
 
 
 @dataclass(frozen=True)

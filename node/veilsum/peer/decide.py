@@ -17,9 +17,9 @@ from veilsum_aggregator.model.wire import MalformedError, decode
 from veilsum_aggregator.round.ledger import Ledger, Round
 from veilsum_aggregator.round.transcript import Transcript
 
-_SHARES_TO_OPEN = 3
-_FETCHES_PER_STEP = 4
+_FETCHES_PER_STEP = 20
 _GRACES_PER_STEP = 50  # a seat waits this fraction of a step for a slower one, and as long for each seat before it
+_TURNS = 8
 _NO_MORE_ROUNDS = 2**32
 
 
@@ -32,7 +32,11 @@ def decide(peer: Peer, view: View, journal: Journal) -> list[Action]:
         return actions
     if member and ledger.round and (member.active or peer.address in ledger.seats):
         actions += _Turn(peer, view, ledger.round, journal).actions()
-    return [*actions, Call("moveOn", (), not_before=ledger.deadline + 1)]
+    if ledger.step == Step.FORMING and peer.address == ledger.created.founder and not ledger.admitted:
+        actions.append(Call("start", ()))
+    # In turns, so that a late step does not cost every member a transaction.
+    turn_s = (member.number % _TURNS if member else _TURNS) * ledger.terms.step_s // _GRACES_PER_STEP
+    return [*actions, Call("moveOn", (), not_before=ledger.deadline + 1 + turn_s)]
 
 
 def _erase_spent_keys(address: str, ledger: Ledger, journal: Journal) -> Iterator[Erase]:
@@ -94,8 +98,9 @@ class _Turn:
         if Topic.DRAW in inputs and Topic.SUM not in inputs:
             yield from self._share(transcript, Topic.DRAW, work.draw)
         if Topic.SUM not in inputs and Topic.ABANDON not in inputs:
-            # Each is tried once, as it arrives. One that passed is tried until it is here.
-            yield from self._fetch(b for sender, b in blobs.items() if b not in missing or sender in transcript.passed)
+            # Each is tried as it arrives and until submissions close. One that passed is tried until it is here.
+            wanted = transcript.passed if transcript.submissions_closed else blobs
+            yield from self._fetch(blob for sender, blob in blobs.items() if blob not in missing or sender in wanted)
             if Topic.BOUND in inputs and all(blob in fetched or blob in missing for blob in blobs.values()):
                 yield from self._share(transcript, Topic.BOUND, work.check, frozenset(fetched))
             yield from self._endorse(transcript, Topic.REFERENCE)
@@ -112,13 +117,14 @@ class _Turn:
         if Topic.SUM in inputs and transcript.selection and may_open:
             chosen = [blobs[sender] for sender in transcript.selection.chosen]
             yield from self._fetch(chosen)
-            if all(blob in fetched for blob in chosen):
+            # A share outlives its block. Were that replaced, the others could fix a second set, unaware of ours.
+            if all(blob in fetched for blob in chosen) and transcript.fixed_in_block <= self.view.final_block:
                 yield from self._share(transcript, Topic.SUM, work.add)
 
     def _vote(self, transcript: Transcript) -> Iterator[Action]:
         yield from self._fetch(transcript.sum_shares.values())
         shares = {seat: blob for seat, blob in transcript.sum_shares.items() if blob in self.view.fetched}
-        if len(shares) >= _SHARES_TO_OPEN:
+        if len(shares) >= transcript.scheme.veil.sum_quorum:
             voting = partial(work.vote, transcript, shares)
             yield from self._say(Topic.VOTE, transcript.inputs[Topic.VOTE], voting, attempt=frozenset(shares))
         if outcome := self.journal.outcome(self.round.number):

@@ -92,4 +92,4 @@ def _hidden(transcript: Transcript, sender: str, blobs: BlobAccess) -> Hidden:
 
 def _sealed(transcript: Transcript, topic: Topic, seat: Seat, shares: object) -> Draft:
     sender = transcript.round.seats[seat.index]
-    return Draft(transcript.scheme.viewing_key.seal_body(encode(shares), transcript.inputs[topic], sender))
+    return Draft(transcript.viewing_key.seal_body(encode(shares), transcript.inputs[topic], sender))

@@ -1,29 +1,34 @@
 """The one loop that does peers' I/O. Peers on a host share its view of the chain and its fetched blobs."""
 
+import logging
 import os
+import time
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from eth_account.signers.local import LocalAccount
 
-from veilsum.chain.federation import Federation, RevertedError
-from veilsum.chain.history import Log
+from veilsum.chain.federation import RevertedError
+from veilsum.chain.follower import Follower
 from veilsum.errors import RunError
 from veilsum.ipfs.blobs import Blobs
 from veilsum.ipfs.kubo import BlobUnavailableError
 from veilsum.peer.actions import Action, Call, Compute, Draft, Erase, Fetch, Journal, Send, View
+from veilsum.runtime.clock import Clock
+from veilsum.runtime.joining import collect_viewing_keys
 from veilsum.runtime.journal import SqliteJournal
 from veilsum_aggregator.model import events
 from veilsum_aggregator.model.messages import BlobRef, Topic
 from veilsum_aggregator.model.wire import decode
-from veilsum_aggregator.round.ledger import Ledger
+from veilsum_aggregator.round.ledger import Ledger, Round
 from veilsum_aggregator.round.scheme import Scheme
 from veilsum_aggregator.round.transcript import Transcript
 
 _FETCH_THREADS = 32  # a blob that nobody has keeps one waiting, and must not hold up the others
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +39,6 @@ class Participant:
 
 
 class Observer(Protocol):
-    def logged(self, logs: Sequence[Log]) -> None: ...
-
     def spent(self, gas: int) -> None: ...
 
     def remarked(self, address: str, remark: str) -> None: ...
@@ -48,34 +51,33 @@ def usable_cores() -> int:
 
 
 class Host:
-    """`wait_until` returns once the chain's time has reached a timestamp. It is called only when all else is done."""
+    """After a step has failed for want of a service, the next one takes up where it left off."""
 
     def __init__(
         self,
-        federation: Federation,
+        follower: Follower,
         scheme: Scheme,
         blobs: Blobs,
         participants: Sequence[Participant],
         observer: Observer,
-        wait_until: Callable[[int], None],
+        clock: Clock,
+        finality: Literal["finalized", "safe", "latest"],
     ) -> None:
-        self._federation, self._scheme, self._blobs = federation, scheme, blobs
-        self._participants, self._observer, self._wait_until = participants, observer, wait_until
-        logs = federation.new_logs()
-        created = logs[0].entry().event
-        assert isinstance(created, events.Created)
-        self.ledger = Ledger(federation.domain.chain_id, federation.address, created)
-        self._transcript: Transcript | None = None
-        self._now = 0
-        self._fetched: set[BlobRef] = set()
-        self._missing: dict[BlobRef, int] = {}
-        self._fruitless: set[Hashable] = set()
+        self._follower, self._federation, self._scheme, self._blobs = follower, follower.federation, scheme, blobs
+        self._participants, self._observer, self._clock, self._finality = participants, observer, clock, finality
+        self._synced = time.monotonic()
+        self._stale = False  # we may have changed the chain since we last read it
+        self._closed: list[tuple[Transcript, events.Finalized | events.Voided]] = []
+        self._enter(None)
         # Work in progress, by lane: a blob, or a peer's training, or its duties, which go one at a time.
         self._running: dict[Hashable, tuple[Future[Any], Callable[[Future[Any]], None]]] = {}
         self._fetching = ThreadPoolExecutor(_FETCH_THREADS, "fetch")
         self._training = ThreadPoolExecutor(usable_cores() + 1, "train")
         self._validating = ThreadPoolExecutor(usable_cores(), "validate")
-        self._take_in(logs)
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._follower.ledger
 
     def run(self) -> None:
         """Until the federation has ended."""
@@ -84,88 +86,111 @@ class Host:
 
     def step(self) -> bool:
         """Do what can be done now, or else wait for one thing. False once nothing is left."""
-        self._collect()
-        view = View(self.ledger, self._current_transcript(), self._fetched, self._missing)
-        wanted = [(peer, action) for peer in self._participants for action in peer.decide(view, peer.journal)]
-        due = [(peer, action) for peer, action in wanted if not _not_before(action)]
-        # Computing starts first, so that it goes on while we wait for the chain.
-        due.sort(key=lambda pair: isinstance(pair[1], Send | Call))
-        if any([self._perform(peer, action) for peer, action in due]):  # noqa: C419 (every one must run)
+        poll_s = self._clock.poll_s
+        if self._stale or (poll_s is not None and time.monotonic() >= self._synced + poll_s):
             self.sync()
-        elif self._running:
-            wait([future for future, _ in self._running.values()], return_when=FIRST_COMPLETED)
+        self._collect()
+        view, now = self._view(), self._clock.now()
+        wanted = [(peer, action) for peer in self._participants for action in peer.decide(view, peer.journal)]
+        self._perform([(peer, action) for peer, action in wanted if _not_before(action) <= now])
+        if self._stale:
+            self.sync()
         elif self.ledger.step == events.Step.ENDED:
             return False
+        elif self._running:
+            wait([future for future, _ in self._running.values()], poll_s, FIRST_COMPLETED)
+        elif later := [moment for _, action in wanted if (moment := _not_before(action)) > now]:
+            self._clock.idle(min(later))
+            self._stale = True
         else:
-            self._await_next(wanted)
+            raise RunError("Every peer is gone, so nobody can move the round on. Keep at least one peer online.")
         return True
 
     def sync(self) -> bool:
         """Whether the chain had news."""
-        logs = self._federation.new_logs()
-        self._take_in(logs)
-        return bool(logs)
+        news = self._follower.sync(self._note_closing)
+        self._synced, self._stale = time.monotonic(), False
+        while self._closed:
+            self._observer.round_closed(*self._closed.pop(0))
+        return news
 
-    def close(self) -> None:
+    def close(self, *, wait: bool = True) -> None:
         for pool in (self._training, self._validating, self._fetching):
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait, cancel_futures=True)
 
-    def _take_in(self, logs: Sequence[Log]) -> None:
-        self._observer.logged(logs)
-        for entry in map(Log.entry, logs):
-            self.ledger.apply(entry)
-            self._now = max(self._now, entry.at)
-            if self.ledger.round is None and self._transcript is not None:
-                if isinstance(entry.event, events.Finalized | events.Voided):
-                    self._observer.round_closed(self._transcript.follow(), entry.event)
-                self._transcript = None
-                self._fetched, self._missing, self._fruitless = set(), {}, set()
+    def _note_closing(self, entry: events.Entry) -> None:
+        if not isinstance(entry.event, events.Finalized | events.Voided):
+            return
+        if self._transcript and self._transcript.round.log[-1] is entry:
+            self._closed.append((self._transcript.follow(), entry.event))
 
-    def _current_transcript(self) -> Transcript | None:
+    def _enter(self, round_: Round | None) -> None:
+        self._round = round_
+        self._transcript: Transcript | None = None
+        self._fetched: set[BlobRef] = set()
+        self._missing: dict[BlobRef, int] = {}
+        self._fruitless: set[Hashable] = set()
+        self._final_block = 0
+
+    def _view(self) -> View:
         round_ = self.ledger.round
+        if round_ is not self._round:
+            self._enter(round_)
         if round_ and self._transcript is None and decode(round_.checkpoint, BlobRef) in self._fetched:
+            for peer in self._participants if self.ledger.rotations else ():
+                collect_viewing_keys(self.ledger, peer.account, self._scheme.keyring)
             before = self._blobs.load_checkpoint(round_.checkpoint, round_.model_hash)
             self._transcript = Transcript(self._scheme, round_, before)
-        return self._transcript and self._transcript.follow()
-
-    def _await_next(self, wanted: Sequence[tuple[Participant, Action]]) -> None:
-        later = [(peer, action) for peer, action in wanted if _not_before(action)]
-        if not later:
-            raise RunError("Every peer is gone, so nobody can move the round on. Keep at least one peer online.")
-        peer, action = min(later, key=lambda pair: _not_before(pair[1]))
-        self._wait_until(_not_before(action))
-        self._now = max(self._now, _not_before(action))
-        if not self.sync() and self._perform(peer, action):
+        if self._transcript and self._transcript.follow().fixed_in_block > self._final_block:
+            final_block = self._federation.rpc.block(self._finality).number
+            # What is final now need not be what we read before, so read again.
             self.sync()
+            if self.ledger.round is not round_:
+                return self._view()
+            self._final_block = final_block
+            self._transcript.follow()
+        return View(self.ledger, self._transcript, self._fetched, self._missing, self._final_block)
 
-    def _perform(self, peer: Participant, action: Action) -> bool:
-        """Whether it sent a transaction."""
-        match action:
-            case Send():
-                self._transact(peer, "post", [action.message])
-            case Call():
-                self._transact(peer, action.function, *action.arguments)
-            case Erase():
-                peer.journal.erase(action.seat_keys)
-            case Fetch() if action.blob not in self._running:
-                future = self._fetching.submit(self._blobs.fetch, action.blob)
-                self._running[action.blob] = future, partial(self._note_fetch, action.blob)
-            case Compute():
-                self._compute(peer, action)
-        return isinstance(action, Send | Call)
+    def _perform(self, due: Sequence[tuple[Participant, Action]]) -> None:
+        """Computing starts first, so that it goes on while we wait for the chain."""
+        posts: dict[Participant, list[object]] = {}
+        calls: list[tuple[Participant, Call]] = []
+        for peer, action in due:
+            match action:
+                case Send():
+                    posts.setdefault(peer, []).append(action.message)
+                case Call():
+                    calls.append((peer, action))
+                case Erase():
+                    peer.journal.erase(action.seat_keys)
+                case Fetch() if action.blob not in self._running:
+                    future = self._fetching.submit(self._blobs.fetch, action.blob)
+                    self._running[action.blob] = future, partial(self._note_fetch, action.blob)
+                case Compute():
+                    self._compute(peer, action)
+        for peer, messages in posts.items():
+            self._transact(peer, "post", messages)
+        # One at most, and after our own messages are seen: each call changes what the others would do.
+        if calls and not posts:
+            peer, call = min(calls, key=lambda pair: pair[1].not_before)
+            self._transact(peer, call.function, *call.arguments)
 
     def _transact(self, peer: Participant, function: str, *arguments: object) -> None:
+        self._stale = True
         try:
             self._observer.spent(self._federation.transact(peer.account, function, *arguments))
-        except RevertedError:
-            if not self.sync():  # with news, somebody else was simply quicker
+        except RevertedError as error:
+            if not self.sync():
                 raise
+            self._stale = True
+            _log.debug("Somebody else was quicker: %s", error)
 
     def _compute(self, peer: Participant, action: Compute) -> None:
         trains = action.topic == Topic.UPDATE
         attempt = (peer, action.round, action.topic, action.attempt)
         if (peer, trains) not in self._running and attempt not in self._fruitless:
-            future = (self._training if trains else self._validating).submit(action.work, self._blobs)
+            blobs = self._blobs.under(self._transcript.viewing_key) if self._transcript else self._blobs
+            future = (self._training if trains else self._validating).submit(action.work, blobs)
             self._running[peer, trains] = future, partial(self._journal, peer, action, attempt)
 
     def _collect(self) -> None:
@@ -178,8 +203,9 @@ class Host:
         try:
             future.result()
             self._fetched.add(blob)
-        except BlobUnavailableError:
-            self._missing[blob] = self._now
+        except BlobUnavailableError as error:
+            self._missing[blob] = max(self._clock.now(), self._follower.latest_at)
+            _log.info("%s", error)
 
     def _journal(self, peer: Participant, action: Compute, attempt: Hashable, future: Future[Draft | None]) -> None:
         draft = future.result()

@@ -26,6 +26,7 @@ CREATE TABLE messages (
 CREATE TABLE openings (peer TEXT, state_hash BLOB, set_hash BLOB NOT NULL, PRIMARY KEY (peer, state_hash));
 CREATE TABLE seat_keys (peer TEXT, public BLOB, private BLOB NOT NULL, round INTEGER, PRIMARY KEY (peer, public));
 CREATE TABLE memories (peer TEXT PRIMARY KEY, memory BLOB NOT NULL);
+CREATE TABLE pins (cid TEXT PRIMARY KEY, round INTEGER NOT NULL);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """

@@ -74,9 +74,11 @@ def _lie(peer: Peer, view: View, action: Compute, blobs: BlobAccess) -> Draft | 
     assert view.transcript is not None
     scheme = view.transcript.scheme
     if action.topic in (Topic.DRAW, Topic.BOUND, Topic.SCORE):
-        shares = msgspec.msgpack.decode(scheme.viewing_key.unseal_body(draft.body, action.inputs, peer.address))
+        shares = msgspec.msgpack.decode(
+            view.transcript.viewing_key.unseal_body(draft.body, action.inputs, peer.address)
+        )
         return replace(
-            draft, body=scheme.viewing_key.seal_body(encode(_falsified(shares)), action.inputs, peer.address)
+            draft, body=view.transcript.viewing_key.seal_body(encode(_falsified(shares)), action.inputs, peer.address)
         )
     if action.topic == Topic.SUM:
         false_blocks = _off_by_one(blobs.read(decode(draft.body, BlobRef)))

@@ -3,12 +3,10 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 import msgspec
 
 from veilsum.audit.run_folder import RunWriter
-from veilsum.chain.history import Log
 from veilsum.ipfs.blobs import Blobs
 from veilsum.ipfs.kubo import BlobUnavailableError
 from veilsum.simulation.results import RoundReport
@@ -21,7 +19,7 @@ from veilsum_aggregator.round.transcript import Transcript
 
 
 class Recorder:
-    """The host's observer: it keeps the run's folder up to date, and reports each round."""
+    """The host's observer: it reports each round, and completes the folder of blobs."""
 
     def __init__(
         self,
@@ -42,9 +40,6 @@ class Recorder:
         self._began, self._gas = time.perf_counter(), 0
         self._remarks: dict[str, str] = {}
 
-    def logged(self, logs: Sequence[Log]) -> None:
-        self._writer.append(logs)
-
     def spent(self, gas: int) -> None:
         self._gas += gas
 
@@ -56,8 +51,10 @@ class Recorder:
         if isinstance(closing, Finalized):
             blobs.append(decode(closing.outcome.checkpoint, BlobRef))
         for blob in blobs:  # the folder gets also those that no peer needed
-            with suppress(BlobUnavailableError):
+            try:
                 self._blobs.fetch(blob)
+            except BlobUnavailableError:
+                self._writer.could_not_fetch(blob.cid)
         report = self._outline(transcript, sum(blob.size for blob in blobs))
         if isinstance(closing, Finalized):
             report = self._with_outcome(report, transcript, closing)
@@ -104,7 +101,8 @@ class Recorder:
 
     def _why_void(self, transcript: Transcript, closing: Voided) -> str:
         if closing.reason == VoidReason.TOO_FEW_POSTED:
-            return f"{len(transcript.submissions)} updates were posted, and a sum needs 3"
+            needed = transcript.scheme.veil.min_updates
+            return f"{len(transcript.submissions)} updates were posted, and a sum needs {needed}"
         if closing.reason == VoidReason.TOO_FEW_PASSED:
             return "too few of the updates passed the bound check"
         quorum = f"a quorum is {transcript.scheme.veil.quorum} of {len(transcript.round.seats)}"

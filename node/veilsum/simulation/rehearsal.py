@@ -12,6 +12,7 @@ from eth_account.signers.local import LocalAccount
 
 from veilsum.audit.run_folder import RunWriter
 from veilsum.chain.federation import Federation
+from veilsum.chain.follower import Follower
 from veilsum.chain.rpc import Rpc
 from veilsum.charter.meaning import scheme_of, terms_of
 from veilsum.errors import RunError
@@ -20,22 +21,36 @@ from veilsum.ipfs.kubo import Kubo
 from veilsum.peer.actions import Action, Journal, Peer, View
 from veilsum.peer.decide import decide
 from veilsum.runtime.host import Host, Participant
+from veilsum.runtime.joining import invite, stake
 from veilsum.runtime.journal import JournalFile, SqliteJournal
 from veilsum.simulation.attacks import Attack
 from veilsum.simulation.recorder import Recorder
 from veilsum.simulation.results import RoundReport
 from veilsum.simulation.workloads import Workload
 from veilsum.testnet.local import Testnet
+from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.encoding.sealing import ViewingKey
 from veilsum_aggregator.model.events import Ending
 from veilsum_aggregator.model.interfaces import Trainer
-from veilsum_aggregator.model.messages import Card
 from veilsum_aggregator.model.state import Checkpoint, State
-from veilsum_aggregator.model.wire import encode
-from veilsum_aggregator.veils.pieces import KEY_BYTES, public_key
 
 _GAS_MONEY_WEI = 10**24
-_INVITES_PER_TRANSACTION = 400
+
+
+class JumpingClock:
+    """The peers share this machine's cores, so deadlines wait for them, and pass at once when all are idle."""
+
+    poll_s = None
+
+    def __init__(self, testnet: Testnet) -> None:
+        self._testnet, self._now = testnet, 0
+
+    def now(self) -> int:
+        return self._now
+
+    def idle(self, until: int) -> None:
+        self._testnet.advance_to(until)
+        self._now = until
 
 
 class Rehearsal:
@@ -56,11 +71,11 @@ class Rehearsal:
         self.founder: LocalAccount = Account.create()
         accounts: list[LocalAccount] = [Account.create() for _ in cast]
         self.addresses = [account.address.lower() for account in accounts]
-        self.scheme = scheme_of(self._charter, origin, self.viewing_key)
+        self.scheme = scheme_of(self._charter, origin, Keyring([self.viewing_key]))
         with ExitStack() as stack:
             writer = RunWriter(out, self.viewing_key)
             kubo = stack.enter_context(closing(Kubo(testnet.ipfs_api)))
-            self.blobs = Blobs(writer.blob_folder, self.viewing_key, kubo, pin=True)
+            self.blobs = Blobs(writer.blob_folder, self.scheme.keyring, kubo, on_pin=lambda blob: None)
             self.journal_path = Path(tempfile.mkdtemp(dir=testnet.scratch), "journal.sqlite")
             journals = stack.enter_context(closing(JournalFile(self.journal_path)))
 
@@ -71,8 +86,9 @@ class Rehearsal:
             ]
             self.federation.transact(self.founder, "start")
             self.recorder = Recorder(self.addresses, workload, self.blobs, writer, on_round)
-            # The peers share this machine's cores, so deadlines wait for them, and pass at once when all are idle.
-            host = Host(self.federation, self.scheme, self.blobs, self.participants, self.recorder, testnet.advance_to)
+            follower = Follower(self.federation, writer.append)
+            clock, finality = JumpingClock(testnet), self._charter.finality
+            host = Host(follower, self.scheme, self.blobs, self.participants, self.recorder, clock, finality)
             self.host = stack.enter_context(closing(host))
             self._stack = stack.pop_all()
 
@@ -97,7 +113,7 @@ class Rehearsal:
         self._stack.close()
 
     def _found(self, origin: State, validators: int, writer: RunWriter) -> Federation:
-        terms = terms_of(self._charter, self.scheme, origin)
+        terms = terms_of(self._charter, origin)
         pool_wei = terms.budget_wei * terms.rounds
         self._testnet.fund(self.founder.address, pool_wei + _GAS_MONEY_WEI)
         charter = self._charter.hash, self.blobs.store(self._charter.encode())
@@ -107,15 +123,12 @@ class Rehearsal:
         federation, code = Federation.deploy(rpc, self.founder, terms, self.addresses[:validators], charter, model)
         writer.describe(federation.domain, code)
         federation.transact(self.founder, "fund", pool_wei, value_wei=pool_wei)
-        for first in range(validators, len(self.addresses), _INVITES_PER_TRANSACTION):
-            federation.transact(self.founder, "invite", self.addresses[first : first + _INVITES_PER_TRANSACTION])
+        invite(federation, self.founder, self.addresses[validators:])
         return federation
 
     def _join(self, account: LocalAccount, journal: SqliteJournal, trainer: Trainer, attack: Attack) -> Participant:
-        seat_key, stake_wei = os.urandom(KEY_BYTES), self._charter.stake_wei
-        journal.keep_first_seat_key(seat_key)
-        self._testnet.fund(account.address, stake_wei + _GAS_MONEY_WEI)
-        self.federation.transact(account, "join", encode(Card(True, public_key(seat_key))), value_wei=stake_wei)
+        self._testnet.fund(account.address, self._charter.stake_wei + _GAS_MONEY_WEI)
+        stake(self.federation, account, journal, self._charter.stake_wei, trains=True, name="")
         peer = Peer(account.address.lower(), attack.wrap(trainer), os.urandom)
         return Participant(account, journal, partial(_decide_as, attack, peer))
 

@@ -1,0 +1,28 @@
+"""What members put on the record outside any round."""
+
+from typing import Annotated
+
+import msgspec
+
+from veilsum_aggregator.model.events import Motion
+from veilsum_aggregator.model.messages import Record
+
+MAX_ADDRESSES = 16
+_Multiaddr = Annotated[str, msgspec.Meta(max_length=400)]
+
+
+class Whereabouts(Record, frozen=True, tag="whereabouts"):
+    """Where a member's IPFS node and its relays are. It replaces the member's last one."""
+
+    addresses: Annotated[tuple[_Multiaddr, ...], msgspec.Meta(max_length=MAX_ADDRESSES)]
+
+
+class Ballot(Record, frozen=True, tag="ballot"):
+    """A validator's signature on a motion, for whoever adds the last one to carry it with."""
+
+    motion: Motion
+    signature: Annotated[bytes, msgspec.Meta(min_length=65, max_length=65)]
+
+
+class Note(Record, frozen=True):
+    says: Whereabouts | Ballot

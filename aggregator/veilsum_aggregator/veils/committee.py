@@ -1,0 +1,128 @@
+"""`privacy = "committee"`: updates are encrypted to the seated validators, who read them.
+
+A "share" here is the plain result, and opening is finding one that enough seats agree on. An
+update begins with a hash of its key, and that key wrapped once for each piece. A seat checks every
+wrap that it can open, so a trainer cannot make its update readable to only some of a quorum.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from veilsum_aggregator.encoding.sealing import in_blocks
+from veilsum_aggregator.model.interfaces import Entropy, Hidden, Opened, Seat
+from veilsum_aggregator.model.plan import WORD, Integers, Part, Plan, Vectors
+from veilsum_aggregator.model.wire import MalformedError, digest
+from veilsum_aggregator.veils.kernels import exact_dot
+from veilsum_aggregator.veils.pieces import KEY_BYTES, QUORUMS, piece_seed
+
+T = TypeVar("T")
+_NUMBER_BYTES = 16
+
+
+@dataclass(frozen=True)
+class CommitteeVeil:
+    seats: int
+    sum_quorum = 2  # one of any two is honest
+
+    @property
+    def quorum(self) -> int:
+        return QUORUMS[self.seats]
+
+    @property
+    def min_updates(self) -> int:
+        return min(self.seats, 3)  # two members read each other's updates in any case
+
+    def update_bytes(self, plan: Plan) -> int:
+        return KEY_BYTES * (1 + self.seats) + self.sum_bytes(plan)
+
+    def sum_bytes(self, plan: Plan) -> int:
+        return WORD.itemsize * plan.length
+
+    def hide(
+        self, vectors: Vectors, plan: Plan, pieces: Sequence[bytes], context: bytes, entropy: Entropy
+    ) -> tuple[bytes, Iterator[bytes]]:
+        key, ephemeral = entropy(KEY_BYTES), X25519PrivateKey.from_private_bytes(entropy(KEY_BYTES))
+        public = ephemeral.public_key().public_bytes_raw()
+        wraps = [_crypt(piece_seed(ephemeral, other, n, public, context), key) for n, other in enumerate(pieces)]
+        words = np.concatenate([vectors[part.name] for part in plan.parts], dtype=WORD)
+        return public, in_blocks(b"".join([digest("update key", key), *wraps, _crypt(key, words.tobytes())]))
+
+    def check(self, update: Hidden, plan: Plan, seat: Seat, inputs: bytes) -> bytes:
+        vectors = plan.cut(self._read(update, plan, seat))
+        return _number(not all(_fits(vectors[part.name], part) for part in plan.parts))
+
+    def score(
+        self, updates: Sequence[Hidden], references: Sequence[frozenset[int]], plan: Plan, seat: Seat, inputs: bytes
+    ) -> list[tuple[bytes, bytes]]:
+        assert plan.scoring is not None
+        part, progress = plan.scoring.part, plan.scoring.progress
+
+        def scored(place: int) -> Integers:
+            return plan.cut(self._read(updates[place], plan, seat))[part.name]
+
+        sums = {group: sum(map(scored, group), np.zeros(part.length, WORD)) for group in set(references)}
+        results = []
+        for place, group in enumerate(references):
+            values = scored(place)
+            along = 0 if progress is None else exact_dot(values, progress)
+            results.append((_number(along), _number(exact_dot(values, sums[group] - values * (place in group)))))
+        return results
+
+    def add(self, updates: Iterable[Hidden], plan: Plan, seat: Seat) -> Iterator[bytes]:
+        return in_blocks(sum((self._read(u, plan, seat) for u in updates), np.zeros(plan.length, WORD)).tobytes())
+
+    def open_number(self, shares: Mapping[int, bytes]) -> Opened[int] | None:
+        agreed = _agreed(shares, self.quorum)
+        return Opened(int.from_bytes(agreed.value, signed=True), agreed.liars) if agreed else None
+
+    def open_sum(self, shares: Mapping[int, Iterable[bytes]], plan: Plan) -> Opened[Vectors] | None:
+        sums = {}
+        for seat, blocks in shares.items():
+            with suppress(MalformedError):
+                if len(data := b"".join(blocks)) == self.sum_bytes(plan):
+                    sums[seat] = data
+        if (agreed := _agreed(sums, self.sum_quorum)) is None:
+            return None
+        return Opened(plan.cut(np.frombuffer(agreed.value, WORD)), agreed.liars | (shares.keys() - sums))
+
+    def _read(self, update: Hidden, plan: Plan, seat: Seat) -> Integers:
+        data = memoryview(b"".join(update.blocks()))
+        if len(data) != self.update_bytes(plan):
+            raise MalformedError("the update does not have the plan's length")
+        key = b""
+        for piece, private in seat.piece_keys.items():
+            own, theirs = X25519PrivateKey.from_private_bytes(private), update.ephemeral_key
+            key = _crypt(
+                piece_seed(own, theirs, piece, theirs, update.context), data[KEY_BYTES * (1 + piece) :][:KEY_BYTES]
+            )
+            if digest("update key", key) != data[:KEY_BYTES]:
+                raise MalformedError("the update's key is not the one that it names")
+        return np.frombuffer(_crypt(key, data[KEY_BYTES * (1 + self.seats) :]), WORD)
+
+
+def _crypt(key: bytes, data: bytes | memoryview) -> bytes:
+    """Each key serves one message, and the blob's signed hash authenticates it."""
+    return Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor().update(data)
+
+
+def _fits(values: Integers, part: Part) -> bool:
+    least = 0 if part.one_hot else -part.bound
+    return least <= values.min() and values.max() <= part.bound and exact_dot(values, values) <= part.bound**2
+
+
+def _number(value: int) -> bytes:
+    return value.to_bytes(_NUMBER_BYTES, signed=True)
+
+
+def _agreed(claims: Mapping[int, T], needed: int) -> Opened[T] | None:
+    for value, seats in Counter(claims.values()).most_common(1):
+        if seats >= needed:
+            return Opened(value, frozenset(seat for seat, claim in claims.items() if claim != value))
+    return None

@@ -1,0 +1,151 @@
+"""One function for each command. It takes the options, calls the API and prints. It may return an exit status."""
+
+import sys
+from contextlib import nullcontext
+from typing import Any
+
+from veilsum.charter.units import ether
+from veilsum.cli import printing
+from veilsum.cli.terminal import agrees, password, report, say, start_logging, stdout_to_stderr
+
+
+def _progress(line: str) -> None:
+    say([line])
+
+
+def simulate(settings: list[tuple[str, str]], json: bool, **options: Any) -> int:
+    from veilsum.commands.simulate import simulate
+
+    with stdout_to_stderr() if json else nullcontext():
+        simulation = simulate(
+            settings=dict(settings),
+            on_round=lambda done: say(printing.round_lines(done)),
+            progress=_progress,
+            **options,
+        )
+    report(simulation, printing.simulation_lines(simulation), as_json=json)
+    return 0 if simulation.audit.ok else 1
+
+
+def audit(json: bool, **options: Any) -> int:
+    from veilsum.commands.audit import audit
+
+    found = audit(**options)
+    report(found, printing.audit_lines(found), as_json=json)
+    return 0 if found.ok else 1
+
+
+def export(**options: Any) -> None:
+    from veilsum.commands.export import export
+
+    say([f"Wrote {options['output']}, the model with hash {export(**options)}"])
+
+
+def keys(imported: str | None, password_file: str | None, home: str | None) -> None:
+    from veilsum.commands.keys import address, make_key
+    from veilsum.member.home import Home
+
+    keystore = Home.at(home).keystore
+    if imported or not keystore.exists():
+        make_key(password=password(password_file, is_new=True), imported=imported, home=home)
+        say([f"The key is in {keystore}. Back that file up: it and its password hold your stake."], sys.stderr)
+    say([address(home=home)])
+
+
+def create(settings: list[tuple[str, str]], yes: bool, json: bool, password_file: str | None, **options: Any) -> None:
+    from veilsum.commands.create import Quote, create
+
+    def confirm(quote: Quote) -> bool:
+        say(printing.quote_lines(quote))
+        return yes or agrees("Deploy and fund it?")
+
+    secret = password(password_file)
+    with stdout_to_stderr() if json else nullcontext():
+        founded = create(settings=dict(settings), password=secret, confirm=confirm, progress=_progress, **options)
+    lines = [
+        f"The federation is at {founded.federation}.",
+        f"Send {founded.invitation} to the other members, privately: it holds the key to the models.",
+        "Then run `veilsum peer`.",
+    ]
+    report(founded, lines, as_json=json)
+
+
+def join(**options: Any) -> None:
+    from veilsum.commands.join import join
+
+    say(printing.joined_lines(join(**options)))
+
+
+def invite(password_file: str | None, **options: Any) -> None:
+    from veilsum.commands.join import invite
+
+    invite(password=None if options["for_relay"] else password(password_file), **options)
+    say([f"Wrote {options['output']}. Send it privately."])
+
+
+def peer(password_file: str | None, log_json: bool, **options: Any) -> None:
+    secret = password(password_file)
+    from veilsum.commands.peer import peer
+
+    start_logging(as_json=log_json)
+    result = peer(password=secret, **options)
+    if result.training_s is not None:
+        say([f"All is in order. A local round takes {result.training_s:.1f} s, which is within the deadline."])
+
+
+def relay(log_json: bool, **options: Any) -> None:
+    from veilsum.commands.services import relay
+
+    start_logging(as_json=log_json)
+    relay(**options)
+
+
+def testnet(log_json: bool, **options: Any) -> None:
+    from veilsum.commands.services import run_testnet
+
+    start_logging(as_json=log_json)
+    run_testnet(**options)
+
+
+def status(json: bool, **options: Any) -> None:
+    from veilsum.commands.governing import status
+
+    found = status(**options)
+    report(found, printing.status_lines(found), as_json=json)
+
+
+def vote(password_file: str | None, **options: Any) -> None:
+    from veilsum.commands.governing import vote
+
+    tally = vote(password=password(password_file), **options)
+    waiting = f"Signed by {tally.signers} of the {tally.needed} needed. Other validators run the same command."
+    say(["The motion is carried." if tally.carried else waiting])
+
+
+def start(password_file: str | None, **options: Any) -> None:
+    from veilsum.commands.governing import start
+
+    start(password=password(password_file), **options)
+    say(["The first round has begun."])
+
+
+def fund(password_file: str | None, **options: Any) -> None:
+    from veilsum.commands.governing import fund
+
+    fund(password=password(password_file), **options)
+    say([f"Added {ether(options['amount_wei'])} to the pool."])
+
+
+def withdraw(password_file: str | None, **options: Any) -> None:
+    from veilsum.commands.governing import withdraw
+
+    taken_wei = withdraw(password=password(password_file), **options)
+    unbonding = "A stake comes free once the charter's unbonding_s has passed since you left or the federation ended."
+    say([f"Withdrew {ether(taken_wei)}." if taken_wei else "Nothing is due now.", unbonding])
+
+
+def leave(password_file: str | None, **options: Any) -> None:
+    from veilsum.commands.governing import leave
+
+    unbonding_s = leave(password=password(password_file), **options)
+    say([f"You have left. `veilsum withdraw` takes your rewards now, and your stake in {unbonding_s} s."])

@@ -1,0 +1,137 @@
+"""`veilsum create`."""
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, nullcontext
+from pathlib import Path
+
+import msgspec
+
+from veilsum.chain.federation import Federation
+from veilsum.chain.rpc import Rpc
+from veilsum.charter.meaning import guarantee_of, terms_of
+from veilsum.charter.reading import make_charter
+from veilsum.commands.settings import MAX_PEERS, MAX_VALIDATORS, charter_settings
+from veilsum.errors import InputError, ServiceError
+from veilsum.ipfs.blobs import Blobs
+from veilsum.ipfs.kubo import Kubo
+from veilsum.member import costs
+from veilsum.member.home import Home, parse_address
+from veilsum.member.invitation import FORMAT_VERSION, Invitation, require_new_file
+from veilsum.member.membership import Membership
+from veilsum.runtime.joining import invite
+from veilsum.testnet.ipfs_node import own_node
+from veilsum_aggregator.encoding.keyring import Keyring
+from veilsum_aggregator.encoding.sealing import ViewingKey
+from veilsum_aggregator.model.state import Checkpoint
+
+
+class Quote(msgspec.Struct, frozen=True):
+    """What founding promises and costs. The gas figures are estimates."""
+
+    guarantee: str
+    validators: int
+    trainers: int
+    seats: int
+    stake_wei: int
+    pool_wei: int
+    founding_gas: int
+    round_gas: int  # of all members together
+    gas_price_wei: int
+
+
+class Founded(msgspec.Struct, frozen=True):
+    federation: str
+    invitation: str
+    quote: Quote
+
+
+def create(
+    charter: str | Path | None = None,
+    *,
+    rpc: str,
+    password: str,
+    validators: Sequence[str] = (),
+    trainers: Sequence[str] = (),
+    data: str | Path | None = None,
+    task: str | Path | None = None,
+    settings: Mapping[str, object] | None = None,
+    invitation: str | Path = "invitation.json",
+    ipfs: str | None = None,
+    home: str | Path | None = None,
+    confirm: Callable[[Quote], bool] = lambda quote: True,
+    progress: Callable[[str], None] = lambda line: None,
+) -> Founded:
+    """Deploy a federation with this home's key as its first validator, fund its pool, and write an invitation.
+
+    Nothing is spent unless `confirm` accepts the quote.
+    """
+    from veilsum.trainers.own_data import founding_state  # imports torch
+
+    place, invitation = Home.at(home), Path(invitation)
+    founder = place.unlock(password)
+    seated = list(dict.fromkeys([founder.address.lower(), *map(parse_address, validators)]))
+    others = [address for address in dict.fromkeys(map(parse_address, trainers)) if address not in seated]
+    if not 2 <= len(seated) <= MAX_VALIDATORS or len(seated) + len(others) > MAX_PEERS:
+        raise InputError(
+            f"A federation has 2 to {MAX_VALIDATORS} validators, with you, and up to {MAX_PEERS} members. "
+            "Name each of the others with --validator ADDRESS or --trainer ADDRESS."
+        )
+    agreed = make_charter(charter_settings(charter, task, len(seated), settings or {}))
+    require_new_file(invitation)
+    origin = founding_state(agreed, None if data is None else str(data), Path(task) if task else None)
+    terms, endpoint = terms_of(agreed, origin), Rpc(rpc, place.subfolder("locks"))
+    quote = Quote(
+        guarantee=guarantee_of(agreed),
+        validators=len(seated),
+        trainers=len(others),
+        seats=agreed.seats,
+        stake_wei=terms.stake_wei,
+        pool_wei=terms.budget_wei * terms.rounds,
+        founding_gas=costs.FOUNDING_GAS,
+        round_gas=costs.SEAT_GAS * agreed.seats + costs.TRAINER_GAS * (len(seated) + len(others)),
+        gas_price_wei=endpoint.gas_price_wei(),
+    )
+    costs.require_timely_finality(endpoint, agreed)
+    costs.require_balance(
+        endpoint, seated[0], quote.pool_wei + terms.stake_wei, "the pool and its stake", quote.founding_gas
+    )
+    if not confirm(quote):
+        raise InputError("Nothing was deployed, and nothing was spent.")
+
+    key, swarm_secret = ViewingKey(os.urandom(32)), os.urandom(32)
+    # The node's lasting folder is named after the contract, which needs the CIDs first.
+    with tempfile.TemporaryDirectory(dir=place.subfolder("federations")) as staging:
+        repo = Path(staging, "ipfs")
+        with (
+            nullcontext(ipfs) if ipfs else own_node(repo, swarm_secret, None, progress) as api,
+            closing(Kubo(api)) as kubo,
+        ):
+            blobs = Blobs(Path(staging), Keyring([key]), kubo)
+            published = agreed.hash, blobs.store(agreed.encode())
+            model = origin.hash, blobs.store(Checkpoint(origin).encode())
+        federation, _ = Federation.deploy(endpoint, founder, terms, seated, published, model)
+        ours = Invitation(
+            FORMAT_VERSION,
+            federation.address,
+            endpoint.chain_id,
+            rpc,
+            swarm_secret,
+            agreed.keep_rounds,
+            agreed.encode().decode(),
+            (key.secret,),
+        )
+        membership = Membership.save(place, ours)
+        if not ipfs:
+            repo.rename(membership.node_folder("peer"))
+    ours.shareable(for_relay=False).write(invitation, replace=False)
+    try:
+        invite(federation, founder, others)
+        federation.transact(founder, "fund", quote.pool_wei, value_wei=quote.pool_wei)
+    except ServiceError as error:
+        raise ServiceError(
+            f"The federation is at {federation.address}, but is not ready: {error} "
+            "`veilsum status` shows who is admitted, and `veilsum fund` fills the pool."
+        ) from error
+    return Founded(federation.address, str(invitation), quote)

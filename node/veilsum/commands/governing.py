@@ -1,0 +1,114 @@
+"""`veilsum status`, `vote`, `start`, `fund`, `withdraw` and `leave`: one look at the chain, or one transaction."""
+
+from pathlib import Path
+from typing import Literal, TypedDict, Unpack
+
+from eth_account.signers.local import LocalAccount
+
+from veilsum.chain.federation import RevertedError
+from veilsum.chain.follower import Follower
+from veilsum.errors import InputError
+from veilsum.member import costs, motions
+from veilsum.member.home import Home, parse_address
+from veilsum.member.membership import Membership
+from veilsum.member.status import Status, status_of
+from veilsum_aggregator.model.events import NOBODY, Entry, MotionKind, Step, Withdrawn
+
+MotionName = Literal["admit", "admit-validator", "remove", "extend", "pause", "resume", "end"]
+_KINDS = {
+    "admit": MotionKind.ADMIT_TRAINER,
+    "admit-validator": MotionKind.ADMIT_VALIDATOR,
+    "remove": MotionKind.REMOVE,
+    "extend": MotionKind.EXTEND,
+    "pause": MotionKind.PAUSE,
+    "resume": MotionKind.RESUME,
+    "end": MotionKind.END,
+}
+_NUMBERS = {MotionKind.EXTEND: ("rounds", 100_000), MotionKind.PAUSE: ("seconds", 365 * 24 * 3600)}
+
+
+class Where(TypedDict, total=False):
+    federation: str | None
+    rpc: str | None
+    home: str | Path | None
+
+
+def status(**where: Unpack[Where]) -> Status:
+    """Who is here, what the round is waiting for, and why."""
+    return status_of(_membership(where).follow(where.get("rpc")))
+
+
+def vote(motion: MotionName, about: str | int | None = None, *, password: str, **where: Unpack[Where]) -> motions.Tally:
+    """Sign a motion, and carry it if ours is the last signature needed. `about` is an address, rounds or seconds."""
+    if motion not in _KINDS:
+        raise InputError(f"{motion!r} is not a motion. Use one of {', '.join(_KINDS)}.")
+    kind, subject, value = _KINDS[motion], NOBODY, 0
+    if kind in _NUMBERS:
+        unit, most = _NUMBERS[kind]
+        if not str(about).isdecimal() or len(str(about)) > 10 or not 0 < (value := int(str(about))) <= most:
+            raise InputError(f"{motion} takes a number of {unit}, from 1 to {most}.")
+    elif kind <= MotionKind.REMOVE:
+        subject = parse_address(str(about or ""))
+    elif about is not None:
+        raise InputError(f"{motion} takes nothing after it. Leave {about} out.")
+    return motions.vote(*_signing(password, where), kind, subject, value)
+
+
+def start(*, password: str, **where: Unpack[Where]) -> None:
+    """As the founder, begin the rounds without waiting for all who were admitted."""
+    follower, account = _signing(password, where)
+    ledger = follower.ledger
+    if account.address.lower() != ledger.created.founder or ledger.step != Step.FORMING:
+        raise InputError("Only the founder can start a federation, and only while it is forming. See `veilsum status`.")
+    if sum(member.validator and member.active for member in ledger.members.values()) < ledger.terms.seats:
+        raise InputError(f"Fewer validators have joined than the {ledger.terms.seats} seats need. Wait for them.")
+    follower.federation.transact(account, "start")
+
+
+def fund(amount_wei: int, *, password: str, **where: Unpack[Where]) -> None:
+    """Top the reward pool up. What is left at the end goes back to those who paid."""
+    if not 0 < amount_wei < 2**95:
+        raise InputError(f"The amount must be from 1 wei to 2^95, not {amount_wei}.")
+    follower, account = _signing(password, where)
+    if follower.ledger.step == Step.ENDED:
+        raise InputError("The federation has ended, so its pool takes no more.")
+    costs.require_balance(follower.federation.rpc, account.address, amount_wei, "the pool", costs.TRAINER_GAS)
+    follower.federation.transact(account, "fund", amount_wei, value_wei=amount_wei)
+
+
+def withdraw(*, password: str, **where: Unpack[Where]) -> int:
+    """Take rewards, an unbonded stake and any refund, and return the wei taken. It may be none yet."""
+    follower, account = _signing(password, where)
+    taken = []
+
+    def note(entry: Entry) -> None:
+        if isinstance(entry.event, Withdrawn) and entry.event.member == account.address.lower():
+            taken.append(entry.event.amount_wei)
+
+    try:
+        follower.federation.transact(account, "withdraw")
+    except RevertedError as error:
+        if "NothingToWithdraw" not in str(error):
+            raise
+    follower.sync(note)
+    return sum(taken)
+
+
+def leave(*, password: str, **where: Unpack[Where]) -> int:
+    """Give up membership for good, and return the seconds until the stake can be withdrawn."""
+    follower, account = _signing(password, where)
+    member = follower.ledger.members.get(account.address.lower())
+    if not (member and member.active):
+        raise InputError(f"{account.address} is not a member, so it cannot leave. See `veilsum status`.")
+    follower.federation.transact(account, "resign")
+    return follower.ledger.terms.unbonding_s
+
+
+def _membership(where: Where) -> Membership:
+    return Membership.find(Home.at(where.get("home")), where.get("federation"))
+
+
+def _signing(password: str, where: Where) -> tuple[Follower, LocalAccount]:
+    membership = _membership(where)
+    account = membership.home.unlock(password)
+    return membership.follow(where.get("rpc")), account

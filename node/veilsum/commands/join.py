@@ -1,0 +1,58 @@
+"""`veilsum join` and `veilsum invite`."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from veilsum.chain import abi
+from veilsum.charter.meaning import guarantee_of
+from veilsum.charter.settings import Charter
+from veilsum.errors import InputError
+from veilsum.member.home import Home
+from veilsum.member.invitation import Invitation, require_new_file
+from veilsum.member.membership import Membership, charter_in, follow
+from veilsum.runtime.joining import collect_viewing_keys
+
+
+class Joined(msgspec.Struct, frozen=True):
+    federation: str
+    charter: Charter | None  # None with a relay's invitation, as is the next
+    guarantee: str | None
+
+
+def join(invitation: str | Path, *, rpc: str | None = None, home: str | Path | None = None) -> Joined:
+    """Check an invitation against the chain, and keep it. Nothing is spent until `peer` stakes."""
+    place, invited = Home.at(home), Invitation.read(Path(invitation))
+    # Our headers must not go to a URL that somebody else chose.
+    if not rpc and (not invited.rpc or os.environ.get("VEILSUM_RPC_HEADERS")):
+        raise InputError(f"Give your own endpoint for chain {invited.chain_id} with --rpc URL.")
+    invited = msgspec.structs.replace(invited, rpc=rpc or invited.rpc)
+    follower = follow(place, invited, None)
+    if not follower.federation.rpc.creation_code(follower.created_in).startswith(abi.BYTECODE):
+        raise InputError(f"The contract at {invited.federation} is not Veilsum's. Do not stake; ask the founder.")
+    charter = charter_in(invited, follower.ledger) if invited.viewing_keys else None
+    if charter:
+        invited = msgspec.structs.replace(invited, keep_rounds=charter.keep_rounds)
+    Membership.save(place, invited)
+    return Joined(invited.federation, charter, guarantee_of(charter) if charter else None)
+
+
+def invite(
+    output: str | Path,
+    *,
+    password: str | None = None,
+    for_relay: bool = False,
+    federation: str | None = None,
+    rpc: str | None = None,
+    home: str | Path | None = None,
+) -> None:
+    """Write an invitation with every viewing key so far. A relay's has none, and needs no password."""
+    membership = Membership.find(Home.at(home), federation)
+    require_new_file(Path(output))
+    invitation = membership.invitation
+    if not for_relay:
+        keyring = invitation.keyring
+        collect_viewing_keys(membership.follow(rpc).ledger, membership.home.unlock(password or ""), keyring)
+        invitation = invitation.holding(keyring)
+    invitation.shareable(for_relay=for_relay).write(Path(output), replace=False)

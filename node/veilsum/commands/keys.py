@@ -1,0 +1,18 @@
+"""`veilsum keys`."""
+
+from pathlib import Path
+
+from eth_utils.address import to_checksum_address
+
+from veilsum.member.home import Home
+
+
+def make_key(*, password: str, imported: str | Path | None = None, home: str | Path | None = None) -> str:
+    """Make a key, or import one from a keystore or a file of hex digits, and return its address."""
+    Home.at(home).keep_key(password, Path(imported) if imported else None)
+    return address(home=home)
+
+
+def address(*, home: str | Path | None = None) -> str:
+    """The address of the home's key."""
+    return to_checksum_address(Home.at(home).address())

@@ -1,0 +1,116 @@
+"""`veilsum peer`."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from veilsum.commands.export import write_model
+from veilsum.errors import InputError, RunError
+from veilsum.ipfs.addresses import is_dialable
+from veilsum.member.home import Home
+from veilsum.member.membership import Membership
+from veilsum.member.patience import patiently
+from veilsum.member.reporter import Reporter
+from veilsum.member.serving import Service
+from veilsum.member.station import open_station
+from veilsum.member.status import waiting_for
+from veilsum_aggregator.model.events import Ending
+from veilsum_aggregator.model.messages import MAX_NAME_LENGTH
+
+_log = logging.getLogger(__name__)
+
+
+class PeerResult(msgspec.Struct, frozen=True):
+    federation: str
+    model: str | None = None  # None after a check, or if this peer left before the end
+    model_hash: str | None = None
+    training_s: float | None = None  # after a check
+
+
+def peer(
+    federation: str | None = None,
+    *,
+    password: str,
+    data: str | Path | None = None,
+    task: str | Path | None = None,
+    name: str = "",
+    listen: str | None = None,
+    announce: str | None = None,
+    relays: Sequence[str] = (),
+    check: bool = False,
+    linger_s: float = 60,
+    metrics_port: int | None = None,
+    rpc: str | None = None,
+    ipfs: str | None = None,
+    home: str | Path | None = None,
+) -> PeerResult:
+    """Check everything, stake if that is not yet done, and take part until the end. It logs to `veilsum`.
+
+    With `check`, it also times a local round, and returns without spending anything.
+    """
+    if len(name) > MAX_NAME_LENGTH or not name.isprintable():
+        raise InputError(f"--name must be at most {MAX_NAME_LENGTH} printable characters.")
+    if not 0 <= linger_s < 2**31:
+        raise InputError(f"--linger must be 0 or more seconds, not {linger_s}.")
+    if unusable := [relay for relay in relays if not is_dialable(relay)]:
+        raise InputError(f"--relay {unusable[0]} is not a relay's address. Give one that `veilsum relay` printed.")
+    membership = Membership.find(Home.at(home), federation)
+    account, follower = membership.home.unlock(password), membership.follow(rpc)
+    charter, address, trainer = membership.charter(follower.ledger), follower.federation.address, None
+    if data is not None:
+        from veilsum.trainers.own_data import own_trainer  # imports torch
+
+        trainer = own_trainer(charter, str(data), Path(task) if task else None)
+    reporter = Reporter(account.address.lower())
+
+    with (
+        nullcontext() if metrics_port is None else reporter.serving(metrics_port),
+        open_station(membership, "peer", ipfs, listen, _log.info) as station,
+    ):
+        station.relays = [*relays, *membership.relay_addresses()]
+        addresses = [*station.relays, *station.addresses(announce)]
+        service = Service(account, follower, charter, station)
+        service.check_standing(has_data=trainer is not None)
+        service.check_reach(addresses)
+        origin = service.origin()
+        if trainer:
+            trainer.rehearse(origin)
+        _log.info("The task, data, balance, chain and IPFS are in order.")
+        if check:
+            began = time.perf_counter()
+            if trainer:
+                trainer.train_once(origin)
+            return PeerResult(address, training_s=_within_deadline(time.perf_counter() - began, charter.submit_s))
+
+        patiently(partial(service.enrol, name, addresses, trains=trainer is not None))
+        try:
+            service.take_part(origin, trainer, reporter)
+        finally:
+            Membership.save(membership.home, membership.invitation.holding(station.keyring))
+        ledger = follower.ledger
+        if not ledger.members[service.address].active:
+            _log.info("This peer is no longer a member. `veilsum withdraw` takes what it is owed.")
+            return PeerResult(address)
+        ending = waiting_for(ledger).why
+        model = membership.folder / "model.safetensors"
+        write_model(model, charter, origin, service.last_state(), address)
+        _log.info("%s The model, with hash %s, is in %s", ending, ledger.model_hash.hex(), model)
+        time.sleep(linger_s)  # others may have yet to fetch the last model from us
+    if ledger.ending == Ending.STALLED:
+        raise RunError(f"{ending} Its last model is in {model}.")
+    return PeerResult(address, str(model), ledger.model_hash.hex())
+
+
+def _within_deadline(training_s: float, submit_s: int) -> float:
+    # The deadline also covers fetching the model, masking, and a block or two.
+    if 2 * training_s > submit_s:
+        raise InputError(
+            f"A local round takes {training_s:.0f} s, over half of the {submit_s} s that the charter allows. "
+            "Use a faster machine or fewer rows, or ask for a federation with a longer submit_s."
+        )
+    return training_s

@@ -1,0 +1,35 @@
+"""What a federation spends on gas, fitted to the figures in docs/performance.md."""
+
+from veilsum.chain.rpc import QueryRefusedError, Rpc
+from veilsum.charter.settings import Charter
+from veilsum.charter.units import ether
+from veilsum.errors import InputError
+
+FOUNDING_GAS = 5_600_000
+TRAINER_GAS = 85_000  # for one round, as is the next
+SEAT_GAS = 380_000
+
+
+def require_balance(rpc: Rpc, address: str, amount_wei: int, purpose: str, gas: int) -> None:
+    gas_wei = 3 * gas * rpc.gas_price_wei()  # a transaction must be able to pay its highest fee
+    if (balance_wei := rpc.balance_wei(address)) < amount_wei + gas_wei:
+        raise InputError(
+            f"{address} has {ether(balance_wei)}, and needs {ether(amount_wei)} for {purpose} and about "
+            f"{ether(gas_wei)} for gas. Send it more; on a testnet, restart that with --fund {address}."
+        )
+
+
+def require_timely_finality(rpc: Rpc, charter: Charter) -> None:
+    """A share of the sum waits until the set is final, and that must happen well within one step."""
+    try:
+        lag_s = rpc.block("latest").timestamp - rpc.block(charter.finality).timestamp
+    except QueryRefusedError as error:
+        raise InputError(
+            f"The chain does not say which block is {charter.finality}. If its blocks are final at once, as with "
+            "QBFT, the charter needs finality=latest. Otherwise use another endpoint."
+        ) from error
+    if 2 * lag_s > charter.step_s:
+        raise InputError(
+            f"Blocks here take {lag_s} s to become {charter.finality}, too long for step_s={charter.step_s}. "
+            f"The charter needs step_s={3 * lag_s} or more."
+        )

@@ -1,0 +1,114 @@
+"""Validators' votes. Each puts its signature on the record, and the last one that is needed carries the motion."""
+
+import os
+import re
+import time
+from dataclasses import dataclass
+
+from eth_account.signers.local import LocalAccount
+
+from veilsum.chain.follower import Follower
+from veilsum.errors import InputError
+from veilsum.runtime.joining import box_key
+from veilsum_aggregator.encoding.keyring import Rotation
+from veilsum_aggregator.encoding.sealing import ViewingKey
+from veilsum_aggregator.model.events import Motion, MotionKind, Step
+from veilsum_aggregator.model.notes import Ballot, Note, Whereabouts
+from veilsum_aggregator.model.wire import MalformedError, decode, encode
+from veilsum_aggregator.round.ledger import Ledger
+
+_OPEN_FOR_S = 7 * 24 * 3600
+_LAST_MINUTES_S = 600  # a motion that is about to expire is proposed anew
+
+
+@dataclass(frozen=True)
+class Tally:
+    carried: bool
+    signers: int
+    needed: int
+
+
+def signers_needed(ledger: Ledger) -> int:
+    validators = sum(member.validator and member.active for member in ledger.members.values())
+    return max(-(-2 * validators // 3), ledger.terms.seats // 2 + 1)
+
+
+def open_motions(follower: Follower, now: int) -> dict[Motion, dict[str, bytes]]:
+    """Each motion that could still be carried, with its signatures by signer."""
+    ledger, motions = follower.ledger, dict[Motion, dict[str, bytes]]()
+    for address, member in ledger.members.items():
+        for ballot in member.ballots if member.active else ():
+            motion = ballot.motion
+            current = motion.number == ledger.motions and now + _LAST_MINUTES_S < motion.expires_at < 2**40
+            well_formed = re.fullmatch("0x[0-9a-f]{40}", motion.subject) and 0 <= motion.value < 2**32
+            if current and well_formed and follower.federation.domain.recover(motion, ballot.signature) == address:
+                motions.setdefault(motion, {})[address] = ballot.signature
+    return motions
+
+
+def post_note(follower: Follower, account: LocalAccount, says: Whereabouts | Ballot) -> None:
+    terms, noted_at = follower.ledger.terms, follower.ledger.members[account.address.lower()].noted_at
+    if follower.federation.rpc.block("latest").timestamp < noted_at + terms.note_gap_s:
+        time.sleep(terms.note_gap_s)  # the contract's rate limit
+    follower.federation.transact(account, "note", encode(Note(says)), value_wei=terms.note_fee_wei)
+
+
+def vote(follower: Follower, account: LocalAccount, kind: MotionKind, subject: str, value: int) -> Tally:
+    ledger, federation, address = follower.ledger, follower.federation, account.address.lower()
+    _require_sensible(ledger, address, kind, subject)
+    if kind == MotionKind.REMOVE and subject in ledger.members and not ledger.members[subject].active:
+        kind = MotionKind.GRANT  # it has left by itself, so only the key changes
+    changes_key = kind in (MotionKind.REMOVE, MotionKind.GRANT)
+    now = federation.rpc.block("latest").timestamp
+
+    def is_ours(motion: Motion) -> bool:
+        same = (motion.kind, motion.subject, motion.value) == (kind, subject, value)
+        return same and (_is_fair_rotation(ledger, account, motion) if changes_key else not motion.data)
+
+    matching = {motion: signatures for motion, signatures in open_motions(follower, now).items() if is_ours(motion)}
+    if matching:
+        motion, signatures = max(matching.items(), key=lambda pair: len(pair[1]))
+    else:
+        rotation = Rotation.to(ViewingKey(os.urandom(32)), _box_keys(ledger, subject))
+        motion = Motion(
+            ledger.motions, kind, subject, value, now + _OPEN_FOR_S, encode(rotation) if changes_key else b""
+        )
+        signatures = {}
+
+    signed_before, needed = address in signatures, signers_needed(ledger)
+    signatures[address] = federation.domain.signature(account, motion)
+    if len(signatures) >= needed:
+        federation.transact(account, "carry", motion, [signatures[signer] for signer in sorted(signatures)])
+    elif not signed_before:
+        post_note(follower, account, Ballot(motion, signatures[address]))
+    return Tally(len(signatures) >= needed, len(signatures), needed)
+
+
+def _box_keys(ledger: Ledger, left_out: str) -> list[bytes]:
+    return [member.box_key if member.active and a != left_out else b"" for a, member in ledger.members.items()]
+
+
+def _is_fair_rotation(ledger: Ledger, account: LocalAccount, motion: Motion) -> bool:
+    """Whether the new key reaches us, and is addressed to exactly those who stay."""
+    try:
+        rotation = decode(motion.data, Rotation)
+    except MalformedError:
+        return False
+    due = Rotation.to(ViewingKey(bytes(32)), _box_keys(ledger, motion.subject))
+    ours = rotation.open(ledger.members[account.address.lower()].number, box_key(account))
+    addressed = list(map(len, rotation.parcels)) == list(map(len, due.parcels))
+    return addressed and (ours is not None or motion.subject == account.address.lower())
+
+
+def _require_sensible(ledger: Ledger, voter: str, kind: MotionKind, subject: str) -> None:
+    member = ledger.members.get(voter)
+    if not (member and member.validator and member.active):
+        raise InputError(f"Only validators vote, and {voter} is not one. An admitted one joins with `veilsum peer`.")
+    if ledger.step in (Step.FORMING, Step.ENDED):
+        stage = "has not started" if ledger.step == Step.FORMING else "has ended"
+        raise InputError(f"The federation {stage}, so it takes no motions. See `veilsum status`.")
+    known = subject in ledger.members or subject in ledger.admitted
+    if kind in (MotionKind.ADMIT_TRAINER, MotionKind.ADMIT_VALIDATOR) and known:
+        raise InputError(f"{subject} was admitted before, and an address is admitted only once. It needs a new key.")
+    if kind == MotionKind.REMOVE and not known:
+        raise InputError(f"{subject} is not a member. See `veilsum status` for the addresses.")

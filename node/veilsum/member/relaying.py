@@ -1,0 +1,69 @@
+"""A relay: an IPFS node that everybody dials, which pins every blob that the chain names. It holds no key to any."""
+
+import logging
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+from veilsum.chain.follower import Follower
+from veilsum.ipfs.kubo import BlobUnavailableError
+from veilsum.member.station import Station
+from veilsum.runtime.retention import lasting_blobs
+from veilsum_aggregator.model.events import Entry, Posted
+from veilsum_aggregator.model.messages import BlobRef, Submission, Topic
+from veilsum_aggregator.model.state import MAX_CHECKPOINT_BYTES
+from veilsum_aggregator.model.wire import MalformedError, decode
+
+_POLL_S = 0.25
+_FETCH_THREADS = 32
+_ROUNDS_TRIED = 2
+_log = logging.getLogger(__name__)
+
+
+class Relay:
+    def __init__(self, follower: Follower, station: Station) -> None:
+        self._follower, self._station = follower, station
+        self._wanted: dict[BlobRef, int] = {}  # with the round that named it
+        self._fetching: dict[BlobRef, Future[None]] = {}
+        self._lasting: set[BlobRef] = set()
+        self._pool = ThreadPoolExecutor(_FETCH_THREADS, "relay")
+        for item in follower.ledger.round.log if follower.ledger.round else ():
+            if isinstance(item, Entry):
+                self._note(item)
+
+    def step(self) -> None:
+        self._follower.sync(self._note)
+        ledger = self._follower.ledger
+        self._station.tend(ledger)
+        lasting = {blob for blob in lasting_blobs(ledger) if blob.size <= MAX_CHECKPOINT_BYTES}
+        self._wanted |= dict.fromkeys(lasting - self._lasting, ledger.round_number)
+        self._lasting = lasting
+        for blob, round_ in list(self._wanted.items()):
+            if blob not in self._fetching:
+                self._fetching[blob] = self._pool.submit(self._station.blobs.fetch, blob)
+            elif self._fetching[blob].done():
+                try:
+                    self._fetching.pop(blob).result()
+                except BlobUnavailableError as error:
+                    _log.info("%s", error)
+                    if blob in lasting or round_ + _ROUNDS_TRIED > ledger.round_number:
+                        continue
+                del self._wanted[blob]
+        time.sleep(_POLL_S)
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _note(self, entry: Entry) -> None:
+        if not isinstance(entry.event, Posted) or entry.event.message.topic not in (Topic.UPDATE, Topic.SUM):
+            return
+        message = entry.event.message
+        with suppress(MalformedError):
+            blob = (
+                decode(message.body, Submission).blob
+                if message.topic == Topic.UPDATE
+                else decode(message.body, BlobRef)
+            )
+            # Without the plan, go by the model: a value of 4 bytes there is a word of 8 here.
+            if blob.size <= 2 * max(known.size for known in lasting_blobs(self._follower.ledger)) + 2**20:
+                self._wanted[blob] = message.round

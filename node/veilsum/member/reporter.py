@@ -1,0 +1,87 @@
+"""What a running peer tells its operator: log lines, and metrics for Prometheus."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, start_http_server
+
+from veilsum.charter.units import ether
+from veilsum.errors import InputError
+from veilsum.member.status import Waiting, named, waiting_for
+from veilsum_aggregator.model.events import Finalized, Voided
+from veilsum_aggregator.model.messages import VoidReason
+from veilsum_aggregator.round.ledger import Ledger
+from veilsum_aggregator.round.transcript import Transcript
+
+_MENTION_AFTER_S = 10
+_log = logging.getLogger(__name__)
+
+
+class Reporter:
+    """The host's observer for one real peer."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._waiting: Waiting | None = None
+        self._waiting_since: float | None = None
+        self._registry = registry = CollectorRegistry()
+        self._rounds = Counter("veilsum_rounds", "Closed rounds, by our update's fate", ["update"], registry=registry)
+        self._gas = Counter("veilsum_gas", "Gas that this peer has used", registry=registry)
+        self._round = Gauge("veilsum_chain_round", "The contract's round number", registry=registry)
+        self._left = Gauge("veilsum_rounds_left", "Rounds still to finalise", registry=registry)
+        self._earned = Gauge("veilsum_earned_wei", "All that this peer has earned", registry=registry)
+        self._slashed = Gauge("veilsum_slashed_wei", "Stake that this peer has lost", registry=registry)
+        self._alive = Gauge("veilsum_last_step_timestamp_seconds", "When the loop last ran well", registry=registry)
+
+    @contextmanager
+    def serving(self, port: int) -> Iterator[None]:
+        try:
+            server, _ = start_http_server(port, "127.0.0.1", self._registry)
+        except (OSError, OverflowError) as error:
+            raise InputError(f"Cannot serve metrics on port {port}: {error}. Choose another --metrics-port.") from error
+        _log.info("Metrics are at http://127.0.0.1:%d/metrics", server.server_port)
+        with server:
+            try:
+                yield
+            finally:
+                server.shutdown()
+
+    def look(self, ledger: Ledger) -> None:
+        self._alive.set_to_current_time()
+        self._round.set(ledger.round_number)
+        self._left.set(ledger.rounds_left)
+        if member := ledger.members.get(self._address):
+            self._earned.set(member.earned_wei)
+            self._slashed.set(member.slashed_wei)
+        if (waiting := waiting_for(ledger)) != self._waiting:
+            self._waiting, self._waiting_since = waiting, time.monotonic()
+        elif self._waiting_since and time.monotonic() > self._waiting_since + _MENTION_AFTER_S:
+            self._waiting_since = None
+            _log.info("%s %s", waiting.why, f"Waiting for {named(ledger, waiting.members)}." * bool(waiting.members))
+
+    def spent(self, gas: int) -> None:
+        self._gas.inc(gas)
+
+    def remarked(self, address: str, remark: str) -> None:
+        _log.warning("This peer sits the round out, because %s.", remark)
+
+    def round_closed(self, transcript: Transcript, closing: Finalized | Voided) -> None:
+        number = transcript.round.number
+        if isinstance(closing, Voided):
+            reasons = {reason.value: reason.name.lower().replace("_", " ") for reason in VoidReason}
+            self._rounds.labels("void").inc()
+            _log.warning("Round %d is void: %s.", number, reasons.get(closing.reason, closing.reason))
+            return
+        chosen = transcript.selection.chosen if transcript.selection else ()
+        objections = transcript.dropped | dict(transcript.selection.objections if transcript.selection else {})
+        fate = "accepted" if self._address in chosen else "rejected" if self._address in objections else "absent"
+        because = f", because {objections[self._address]}" if fate == "rejected" else ""
+        earned_wei = dict(zip(closing.outcome.payees, closing.outcome.amounts_wei, strict=True)).get(self._address, 0)
+        self._rounds.labels(fate).inc()
+        _log.info(
+            "Round %d%s is final with %d updates. Ours: %s. Earned %s.",
+            *(number, " (preparation)" * transcript.plan.preparatory, len(chosen), fate + because, ether(earned_wei)),
+            extra={"facts": {"round": number, "update": fate, "model_hash": closing.outcome.model_hash.hex()}},
+        )

@@ -1,0 +1,168 @@
+"""One real peer, from its checks to the federation's end."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from eth_account.signers.local import LocalAccount
+
+from veilsum.chain.follower import Follower
+from veilsum.charter.meaning import scheme_of, terms_of
+from veilsum.charter.settings import Charter
+from veilsum.charter.units import ether
+from veilsum.errors import InputError, RunError, ServiceError
+from veilsum.ipfs.addresses import is_dialable
+from veilsum.ipfs.kubo import BlobUnavailableError
+from veilsum.member import costs
+from veilsum.member.membership import everybodys_addresses
+from veilsum.member.motions import post_note
+from veilsum.member.patience import patiently
+from veilsum.member.reporter import Reporter
+from veilsum.member.station import Station
+from veilsum.peer.actions import Peer
+from veilsum.peer.decide import decide
+from veilsum.runtime.clock import ChainClock
+from veilsum.runtime.host import Host, Participant
+from veilsum.runtime.joining import collect_viewing_keys, stake
+from veilsum.runtime.journal import SqliteJournal
+from veilsum_aggregator.encoding.sealing import OtherKeyError
+from veilsum_aggregator.model.events import Step
+from veilsum_aggregator.model.interfaces import Trainer
+from veilsum_aggregator.model.notes import MAX_ADDRESSES, Whereabouts
+from veilsum_aggregator.model.state import State
+from veilsum_aggregator.model.wire import MalformedError
+
+POLL_S = 0.5
+_ROUNDS_OF_GAS = 2
+_NEEDS_KEY = (
+    "The viewing key has changed, and the new one has not reached this peer. "
+    "Ask a member to run `veilsum invite`, and join again with that invitation."
+)
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Service:
+    account: LocalAccount
+    follower: Follower
+    charter: Charter
+    station: Station
+
+    @property
+    def address(self) -> str:
+        return self.account.address.lower()
+
+    def check_standing(self, *, has_data: bool) -> None:
+        """That we may take part as we mean to, and can afford it."""
+        ledger, rpc = self.follower.ledger, self.follower.federation.rpc
+        member = ledger.members.get(self.address)
+        if member and not member.active:
+            raise InputError(f"{self.address} has left this federation. `veilsum withdraw` takes what it is owed.")
+        if ledger.step == Step.ENDED:
+            if not member:
+                raise InputError("The federation has ended, so there is nothing to join.")
+            return
+        if not member and self.address not in ledger.admitted and not ledger.terms.open:
+            raise InputError(f"{self.address} is not admitted. Ask the validators to `veilsum vote admit` it.")
+        validator = member.validator if member else ledger.admitted.get(self.address, False)
+        if not has_data and (not validator or (member and member.trains)):
+            raise InputError("This peer trains, so it needs its data. Give --data.")
+        if has_data and member and not member.trains:
+            raise InputError("This peer joined as a validator with no data, and stays one. Leave --data out.")
+        costs.require_timely_finality(rpc, self.charter)
+        gas = _ROUNDS_OF_GAS * (costs.TRAINER_GAS + costs.SEAT_GAS * validator)
+        due_wei = 0 if member else ledger.terms.stake_wei + ledger.terms.note_fee_wei
+        costs.require_balance(rpc, self.address, due_wei, "its stake", gas)
+
+    def check_reach(self, ours: Sequence[str]) -> None:
+        """Newcomers fetch the first model from the founder, so somebody must be able to connect to somebody."""
+        ledger = self.follower.ledger
+        if self.address == ledger.created.founder and not any(map(is_dialable, [*ours, *everybodys_addresses(ledger)])):
+            raise InputError(
+                "No other member could reach this peer to fetch the first model. Give --listen HOST:PORT, "
+                "or start `veilsum relay` somewhere and give its address with --relay."
+            )
+
+    def origin(self) -> State:
+        """The federation's first state, once it is here and the contract is seen to match the charter."""
+        created = self.follower.ledger.created
+        try:
+            state = patiently(partial(self._fetch, created.checkpoint, created.model_hash))
+        except MalformedError as error:
+            raise InputError(f"The first model cannot be read: {error}. Ask for the invitation again.") from error
+        if terms_of(self.charter, state) != created.terms:
+            raise InputError("The contract's terms are not those of the charter. Do not stake; tell the founder.")
+        collect_viewing_keys(self.follower.ledger, self.account, self.station.keyring)
+        if rotations := self.follower.ledger.rotations:
+            try:
+                self.station.keyring.key(rotations[-1].key_id)
+            except OtherKeyError as error:
+                raise InputError(_NEEDS_KEY) from error
+        return state
+
+    def enrol(self, name: str, addresses: Sequence[str], *, trains: bool) -> None:
+        """Stake and say where we are, unless that is done. It is safe to repeat."""
+        follower, whereabouts = self.follower, tuple(addresses[:MAX_ADDRESSES])
+        follower.sync()
+        if self.address not in follower.ledger.members:
+            stake_wei = follower.ledger.terms.stake_wei
+            stake(follower.federation, self.account, self._journal(), stake_wei, trains=trains, name=name)
+            _log.info("Staked %s, and joined as %s.", ether(stake_wei), self.address)
+            follower.sync()
+        member = follower.ledger.members.get(self.address)
+        if member is None:
+            raise ServiceError("The endpoint does not show our stake yet.")
+        if member.addresses != whereabouts and follower.ledger.step != Step.ENDED:
+            post_note(follower, self.account, Whereabouts(whereabouts))
+
+    def take_part(self, origin: State, trainer: Trainer | None, reporter: Reporter) -> None:
+        """Until the federation ends, or we are no longer in it."""
+        scheme = scheme_of(self.charter, origin, self.station.keyring)
+        us = Participant(self.account, self._journal(), partial(decide, Peer(self.address, trainer, os.urandom)))
+        clock = patiently(partial(ChainClock, self.follower.federation.rpc, POLL_S))
+        host = Host(self.follower, scheme, self.station.blobs, [us], reporter, clock, self.charter.finality)
+
+        def step() -> bool:
+            self.station.tend(host.ledger)
+            going_on, ledger = host.step(), host.ledger
+            reporter.look(ledger)
+            if (member := ledger.members.get(self.address)) is None:
+                raise RunError("A reorganisation took back this peer's stake. Start it again, and it joins anew.")
+            return going_on and (member.active or self.address in ledger.seats)
+
+        try:
+            while patiently(step):
+                pass
+        except OtherKeyError as error:
+            raise RunError(_NEEDS_KEY) from error
+        except MalformedError as error:
+            raise RunError(f"The committee finalised something unusable: {error}. Run `veilsum audit`.") from error
+        finally:
+            host.close(wait=False)
+
+    def last_state(self) -> State:
+        ledger = self.follower.ledger
+        collect_viewing_keys(ledger, self.account, self.station.keyring)
+        return patiently(partial(self._fetch, ledger.checkpoint, ledger.model_hash))
+
+    def _journal(self) -> SqliteJournal:
+        return SqliteJournal(self.station.journal_file, self.address)
+
+    def _fetch(self, checkpoint: bytes, model_hash: bytes) -> State:
+        self.follower.sync()
+        ledger, blobs = self.follower.ledger, self.station.blobs
+        if self.address != ledger.created.founder and ledger.step == Step.FORMING and not everybodys_addresses(ledger):
+            raise ServiceError("No member has said where it can be reached. The founder's peer must run first.")
+        self.station.tend(ledger)
+        try:
+            state = blobs.load_checkpoint(checkpoint, model_hash).state
+            blobs.load(ledger.created.charter)  # pinned for auditors
+        except BlobUnavailableError as error:
+            connected = len(self.station.kubo.connected())
+            raise BlobUnavailableError(
+                f"The model has not come from the {connected} nodes that we are connected to. "
+                "The founder's peer, or a relay, must be running and reachable."
+            ) from error
+        return state

@@ -1,0 +1,180 @@
+"""Small federations of real peers, through the Python API: joining, leaving, votes and retention."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from consortium import eventually, found_with, make_members
+from federations import rpc_call
+from veilsum import api
+from veilsum.chain.federation import Federation
+from veilsum.chain.rpc import Rpc
+from veilsum.member import costs
+from veilsum.testnet.local import local_testnet
+
+LISTEN = {"listen": "127.0.0.1:0"}
+
+
+@pytest.fixture(scope="module")
+def net():
+    # Not the shared one, whose clock simulations move.
+    with local_testnet("anvil", print) as started:
+        yield started
+
+
+def carry(validators, *motion):
+    tallies = [api.vote(*motion, **validator.signing) for validator in validators]
+    assert [tally.carried for tally in tallies] == [False] * (len(validators) - 1) + [True]
+
+
+def test_two_members_need_committee_privacy_and_keep_only_recent_blobs(net, tmp_path):
+    members = make_members(tmp_path, 2, net)
+    with pytest.raises(api.InputError, match="privacy=committee"):
+        found_with(net, members)
+    federation, _ = found_with(net, members, privacy="committee", rounds=6, keep_rounds=2)
+    peers = [member.serve(linger_s=20, **LISTEN) for member in members]
+    eventually(lambda: all(list(m.home.glob("federations/*/model.safetensors")) for m in members), "both are done")
+    report = api.audit(federation, home=members[1].home)
+    assert (report.ok, report.rounds, report.expired_rounds) == (True, 2, 5)
+    assert {peer.result(120).model_hash for peer in peers} == {report.model_hash}
+    with closing(sqlite3.connect(members[0].home / "federations" / federation / "peer.sqlite")) as journal:
+        old_pins = journal.execute("SELECT count(*) FROM pins WHERE round < 4").fetchone()[0]
+    assert old_pins == 2  # the charter and the first model
+
+
+def test_members_come_and_go_by_vote_and_removal_changes_the_key(net, tmp_path):
+    *validators, outcast, newcomer, quitter = make_members(tmp_path, 6, net)
+    founder, voters = validators[0], validators[:2]
+    federation, first_invitation = found_with(net, validators, [outcast, quitter], rounds=1000, unbonding_s=1)
+    peers = {member.address: member.serve(**LISTEN) for member in [*validators, outcast, quitter]}
+
+    def status():
+        assert not any(peer.done() and peer.exception() for peer in peers.values())
+        return api.status(home=founder.home)
+
+    def standing(member):
+        return next(found for found in status().members if found.address == member.address)
+
+    def pause():
+        carry(voters, "pause", 3600)
+        eventually(lambda: status().step == "paused", "it pauses")
+
+    eventually(lambda: standing(outcast).earned_wei and standing(quitter).earned_wei, "the trainers are paid")
+    with pytest.raises(api.InputError, match="Only validators vote"):
+        api.vote("end", **outcast.signing)
+    pause()
+    assert api.leave(**quitter.signing) == 1
+    carry(voters, "remove", outcast.address)
+    assert [peers[member.address].result(120).model for member in (quitter, outcast)] == [None, None]
+
+    api.join(first_invitation, home=newcomer.home)
+    with pytest.raises(api.InputError, match="is not admitted"):
+        newcomer.serve().result(120)
+    assert not api.vote("admit", newcomer.address, **founder.signing).carried
+    assert [(motion.kind, motion.signers) for motion in status().motions] == [("admit", [founder.address])]
+    assert api.vote("admit", newcomer.address, **validators[2].signing).carried
+    with pytest.raises(api.InputError, match="viewing key has changed"):
+        newcomer.serve().result(120)
+    api.invite(tmp_path / "second.json", **founder.signing)
+    api.join(tmp_path / "second.json", home=newcomer.home)
+    peers[newcomer.address] = newcomer.serve()
+    left = status().rounds_left
+    carry(voters, "extend", 5)
+    api.fund(10**18, **validators[1].signing)
+    assert status().rounds_left == left + 5
+    eventually(lambda: standing(newcomer).state == "active", "the newcomer joins")
+    carry(voters, "resume")
+    eventually(lambda: standing(newcomer).earned_wei, "the newcomer is paid")
+    pause()
+
+    assert api.audit(federation, home=newcomer.home).ok
+    with pytest.raises(api.RunError, match="another viewing key"):
+        api.export(federation, tmp_path / "stolen", home=outcast.home)
+    carry(voters, "end")
+    assert {peers[member.address].result(120).model_hash for member in [*validators, newcomer]} == {status().model_hash}
+    for member in [*validators, outcast, newcomer, quitter]:
+        assert api.withdraw(**member.signing) > 10**18
+    assert Rpc(net.rpc_url).balance_wei(federation) == 0
+    assert api.withdraw(**founder.signing) == 0
+
+
+def test_strangers_may_train_in_an_open_federation_and_a_validator_needs_no_data(net, tmp_path):
+    *validators, stranger = make_members(tmp_path, 5, net)
+    federation, invitation = found_with(net, validators, admission="open", rounds=2)
+    api.join(invitation, home=stranger.home)
+    peers = [validators[0].serve(**LISTEN), stranger.serve()]
+    eventually(lambda: len(api.status(home=stranger.home).members) == 5, "the stranger joins")
+    waiting = api.status(home=stranger.home).waiting
+    assert (set(waiting.members), "yet to join" in waiting.why) == ({v.address for v in validators[1:]}, True)
+    peers += [validators[1].serve(**LISTEN), validators[2].serve(**LISTEN), validators[3].serve(data=None, **LISTEN)]
+    assert len({peer.result(240).model_hash for peer in peers}) == 1
+    earned = {member.address: member.earned_wei for member in api.status(home=stranger.home).members}
+    assert earned[validators[0].address] == earned[stranger.address] + earned[validators[3].address]
+
+    # What `create` quotes is near what was spent.
+    eth = Federation(Rpc(net.rpc_url), federation)
+    spent = gas_by_transaction(net, eth)
+    quoted = costs.FOUNDING_GAS + 3 * (4 * costs.SEAT_GAS + 5 * costs.TRAINER_GAS)
+    assert sum(spent) == pytest.approx(quoted, rel=0.25)
+
+
+def gas_by_transaction(net, federation):
+    transactions = {log.transaction for log in federation.new_logs()}
+    return [int(rpc_call(net.rpc_url, "eth_getTransactionReceipt", sent)["gasUsed"], 16) for sent in transactions]
+
+
+def test_a_peer_names_what_is_wrong_before_it_stakes(net, tmp_path):
+    founder, *others = members = make_members(tmp_path, 3, net)
+    federation, _ = found_with(net, members, submit_s=600)
+
+    def refused(message, member=founder, **options):
+        with pytest.raises(api.InputError, match=message):
+            member.serve(**LISTEN | options).result(120)
+
+    refused("password does not open", password="wrong password")
+    refused("No other member could reach this peer", listen=None)
+    refused("is not a relay's address", relays=["/ipns/example"])
+    refused("not found", data=tmp_path / "absent.csv")
+    (tmp_path / "other.py").write_text("")
+    refused("the charter pins", task=tmp_path / "other.py")
+    (tmp_path / "narrow.csv").write_text("1,2,0\n3,4,1\n")
+    refused("shapes", data=tmp_path / "narrow.csv")
+    net.fund(others[0].address, 10**17)
+    refused(r"has 0\.1 ether, and needs 1\.0001 ether for its stake", others[0])
+    with local_testnet("ganache", print) as elsewhere:
+        refused("the federation is on chain", rpc=elsewhere.rpc_url)
+
+    assert 0 < founder.serve(check=True, **LISTEN).result(120).training_s < 300
+    assert {member.state for member in api.status(federation=federation, home=founder.home).members} == {"invited"}
+
+
+def test_nothing_is_spent_on_a_quote_that_is_declined(net, tmp_path):
+    founder, *others = make_members(tmp_path, 4, net)
+    quotes, before = [], Rpc(net.rpc_url).balance_wei(founder.address)
+    options = {"rpc": net.rpc_url, "validators": [m.address for m in others], "invitation": tmp_path / "i.json"}
+    with pytest.raises(api.InputError, match="nothing was spent"):
+        api.create(confirm=quotes.append, **options | founder.signing | founder.work)
+    assert (quotes[0].seats, "stops the round" in quotes[0].guarantee) == (4, True)
+    assert Rpc(net.rpc_url).balance_wei(founder.address) == before
+    assert not (tmp_path / "i.json").exists()
+
+
+def test_an_invitation_gives_away_no_more_than_it_must(net, tmp_path, monkeypatch):
+    founder, second, third, host = make_members(tmp_path, 4, net)
+    _, invitation = found_with(net, [founder, second, third])
+    assert invitation.stat().st_mode & 0o077 == 0
+    api.join(invitation, rpc=f"{net.rpc_url}/?key=hunter2", home=second.home)
+    api.invite(tmp_path / "relay.json", for_relay=True, home=second.home)
+    for_relay = json.loads((tmp_path / "relay.json").read_text())
+    assert (for_relay["rpc"], for_relay["charter"], for_relay["viewing_keys"]) == ("", "", [])
+    assert api.join(tmp_path / "relay.json", rpc=net.rpc_url, home=host.home).charter is None
+
+    forged = json.loads(invitation.read_text())
+    (tmp_path / "forged.json").write_text(json.dumps(forged | {"charter": forged["charter"].replace("0.1", "0.2")}))
+    with pytest.raises(api.InputError, match="does not fit the federation"):
+        api.join(tmp_path / "forged.json", home=host.home)
+    monkeypatch.setenv("VEILSUM_RPC_HEADERS", "Authorization: ours")
+    with pytest.raises(api.InputError, match="your own endpoint"):
+        api.join(invitation, home=host.home)
