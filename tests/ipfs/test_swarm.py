@@ -9,7 +9,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 
-from veilsum.ipfs.kubo import BlobUnavailableError, Kubo, _by_peer
+from veilsum.ipfs.addresses import by_peer
+from veilsum.ipfs.kubo import BlobUnavailableError, Kubo
 from veilsum.testnet.ipfs_node import own_node
 
 SECRET = bytes(range(32))
@@ -227,7 +228,7 @@ def test_bad_and_mute_peers_hold_nobody_up(start):
 )
 def test_usable_address(host):
     address = f"/{host}/tcp/4001/p2p/{PEER}"
-    assert _by_peer([address, address, f"/p2p/{PEER}"]) == {PEER: [address]}
+    assert by_peer([address, address, f"/p2p/{PEER}"]) == {PEER: [address]}
 
 
 @pytest.mark.parametrize(
@@ -245,9 +246,9 @@ def test_usable_address(host):
     ids=lambda place: place[:40],
 )
 def test_unusable_address(place):
-    assert _by_peer([f"{place}/p2p/{PEER}"]) == {}
+    assert by_peer([f"{place}/p2p/{PEER}"]) == {}
 
 
 def test_addresses_and_peers_are_bounded():
-    assert len(_by_peer(f"/ip4/10.0.0.1/tcp/{port}/p2p/{PEER}" for port in range(1, 100))[PEER]) == 8
-    assert len(_by_peer(f"/p2p/{PEER[:-4]}{number}" for number in range(1111, 2000))) == 256
+    assert len(by_peer(f"/ip4/10.0.0.1/tcp/{port}/p2p/{PEER}" for port in range(1, 100))[PEER]) == 8
+    assert len(by_peer(f"/p2p/{PEER[:-4]}{number}" for number in range(1111, 2000))) == 256
