@@ -11,6 +11,8 @@ from veilsum.cli.main import main
 
 MODEL = "import torch\nfrom torch.utils.data import TensorDataset\ndef model(): return torch.nn.Linear(2, 2)\n"
 DATA = "def data(path): return TensorDataset(torch.zeros({rows}, {width}), torch.zeros({rows}).long())\n"
+COUNTS = "def data(path): return TensorDataset(torch.zeros(50, 2), torch.arange(50, 100))\n"
+TOKENS = "def data(path): return TensorDataset(*[torch.zeros(50, 7).long()] * 2)\n"
 
 
 @pytest.fixture
@@ -19,6 +21,7 @@ def refused(capsys, monkeypatch, tmp_path):
         raise AssertionError("the testnet was started")
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("VEILSUM_HOME", str(tmp_path / "home"))
     monkeypatch.setattr("veilsum.commands.simulate.local_testnet", started)
     monkeypatch.setattr("signal.signal", lambda *arguments: None)
 
@@ -102,7 +105,7 @@ def test_a_senseless_number_is_refused_by_its_key(refused, key, value):
         (b'task = "' + b"0" * 64 + b'"', "Give that file with --task"),
         (b'"\\u001b[2J" = 1', "\\x1b[2J"),
     ],
-    ids=range(10),
+    ids=lambda value: repr(value)[-30:],
 )
 def test_bad_charters(refused, contents, message):
     Path("charter.toml").write_bytes(contents)
@@ -122,13 +125,15 @@ def test_bad_charters(refused, contents, message):
         (MODEL + DATA.format(rows=0, width=2), "no rows"),
         (MODEL + DATA.format(rows=2, width=2), "Bring more"),
         (MODEL + DATA.format(rows=50, width=3), "shapes cannot be multiplied"),
+        (MODEL + COUNTS + "def model(): return torch.nn.Linear(2, 1)", "For regression make them floats"),
+        (MODEL + TOKENS + "def model(): return torch.nn.Embedding(30, 30)", "Define loss(output, target)"),
         (MODEL + DATA.format(rows=50, width=2) + "def train(net): ...", "Name its parameters from these: model"),
         (MODEL + DATA.format(rows=50, width=2) + "def model(): return 7", "return a torch.nn.Module"),
         (MODEL + DATA.format(rows=50, width=2) + "def model(): return torch.nn.ReLU()", "nothing to train"),
         (MODEL + DATA.format(rows=50, width=2) + "def evaluate(model): return 0.5", "must return a dictionary"),
         (MODEL + "def data(path): return [{'input': torch.zeros(2), 'mask': 1}] * 9", "Define loss(output, target)"),
     ],
-    ids=range(15),
+    ids=lambda value: repr(value)[-30:],
 )
 def test_bad_tasks(refused, source, message):
     Path("task.py").write_text(source)

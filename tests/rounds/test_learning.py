@@ -11,7 +11,7 @@ from compare_fedavg import float_fedavg
 from safetensors.torch import load_file
 from sklearn.datasets import load_breast_cancer
 
-from federations import final_state, finished, rounds_of, slashed, workload_for
+from federations import final_state, finished, rounds_of, sending, slashed, workload_for
 from veilsum.api import RunError, audit, export
 from veilsum.simulation.workers import pooled_trainers
 from veilsum.trainers.fitting import evaluate
@@ -132,6 +132,19 @@ def test_large_statistics_do_not_crowd_out_the_weights_or_a_tiny_variance(found,
     torch.testing.assert_close(ours["1.weight"], plain["1.weight"], atol=1e-4, rtol=0)
 
 
+def test_a_variance_that_is_pushed_below_zero_stays_positive(found, task):
+    def push(vectors, plan):
+        part = next(part for part in plan.parts if part.name == "statistics")
+        return vectors | {"statistics": np.full(part.length, -(part.bound // 5))}
+
+    options = task("def model(): return nn.Sequential(nn.BatchNorm1d(8, momentum=0.9), nn.Linear(8, 2))")
+    with options["task"].open("a") as file:
+        file.write("\ndef data(path): return TensorDataset(torch.randn(300, 8) / 100, torch.arange(300) % 2)")
+    rehearsal = finished(found({5: sending(push)}, **options))
+    assert (final_state(rehearsal).arrays["0.running_var"] > 0).all()
+    assert math.isfinite(rounds_of(rehearsal)[-1].metrics["loss"])
+
+
 def test_no_fixed_range_caps_a_weight(found, task):
     options = task("""
         def model():
@@ -145,9 +158,44 @@ def test_no_fixed_range_caps_a_weight(found, task):
     np.testing.assert_allclose(final_state(rehearsal).arrays["weight"][0], [0.5, 9, 1000], atol=0.02)
 
 
-def test_clipping_is_reported(found):
-    rehearsal = finished(found(split="sizes:1:1:1:1:1:30", rounds=1))
+def test_a_peer_too_large_for_the_bound_is_reported_and_does_not_shrink_the_step(found):
+    rehearsal = finished(found(peers=5, split="sizes:1:1:1:1:20", rounds=4, model="mlp:200"))
     assert rounds_of(rehearsal)[0].clipped == 1
+    assert rounds_of(rehearsal)[-1].metrics["accuracy"] > 0.8  # 0.53 if its rows all stay in the divisor
+
+
+def test_honest_peers_are_kept_when_their_scores_scatter_around_zero(found):
+    reports = rounds_of(finished(found(data="diabetes", peers=10, model="mlp:200", rounds=10)))
+    assert sum(len(report.accepted) for report in reports) >= 93
+
+
+@pytest.mark.parametrize("idle", [[5], range(6)], ids=["one peer", "all have converged"])
+def test_an_update_that_changes_nothing_earns_nothing_and_stops_no_round(found, idle):
+    def nothing(vectors, plan):
+        return vectors | {"weights": 0 * vectors["weights"]}
+
+    rehearsal = finished(found(dict.fromkeys(idle, sending(nothing))))
+    paid = [bool(rehearsal.recorder.training_reward_wei[address]) for address in rehearsal.addresses]
+    assert paid == [peer not in idle for peer in range(6)]
+    assert len(rounds_of(rehearsal)) == 2
+    assert not slashed(rehearsal)
+
+
+def test_training_that_changes_nothing_and_an_evaluation_that_fails_late_lose_no_run(found, task):
+    options = task("""
+        def model():
+            return nn.Linear(8, 2)
+
+        @torch.no_grad()
+        def train(model):
+            model.bias.fill_(8)
+
+        def evaluate(model):
+            return {"inverse": 1 / (8 - round(model.bias[0].item()))}
+    """)
+    reports = rounds_of(finished(found(rounds=3, **options)))
+    assert [len(report.accepted) for report in reports] == [6] * 3
+    assert "ZeroDivisionError" in reports[-1].evaluation_failure
 
 
 def test_hooks_get_what_they_ask_for(found, task):
@@ -219,7 +267,7 @@ def test_with_a_gpu_the_workers_are_not_forked(task, monkeypatch):
 
 @pytest.mark.parametrize(
     ("change", "why"),
-    [("math.nan", "diverged to NaN"), ("0", "changed no weight"), ("1 // 0", "ZeroDivisionError.*line 18 of task.py")],
+    [("math.nan", "diverged to NaN"), ("1 // 0", "ZeroDivisionError.*line 18 of task.py")],
 )
 def test_a_peer_whose_training_goes_wrong_sits_out_and_says_why(found, task, change, why):
     options = task(f"""

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from veilsum_aggregator.encoding.gauge import Gauge, Histogram, histogram_part, mark
-from veilsum_aggregator.encoding.rounding import length_of, quantise
+from veilsum_aggregator.encoding.rounding import length_of, quantise, room_in
 from veilsum_aggregator.model.plan import Integers, Part, Plan, Scoring, Vectors
 from veilsum_aggregator.model.state import Arrays, State
 from veilsum_aggregator.model.wire import MalformedError
@@ -113,21 +113,23 @@ class TrainingJob:
 def encode_update(changes: Arrays, rows: int, plan: Plan, rng: np.random.Generator) -> Vectors:
     """A trainer's vectors, from its flat change to each group of tensors."""
     parts = {part.name: part for part in plan.parts}
-    vectors: dict[str, Integers] = {}
-
-    def gauged(name: str, values: NDArray[np.float64]) -> None:
-        length = length_of(values)
-        # A part with no limit yet cannot travel, which after calibration is clipping too.
-        clipped = length > 0 and not plan.preparatory
-        if name in parts:
-            vectors[name], clipped = quantise(values, parts[name], rng)
-        vectors[histogram_part(name).name] = mark(length, clipped)
-
-    gauged(ROWS, np.array([float(rows)]))
-    # The weight that the divisor will hold, even if the row count was clipped.
-    weight = float(vectors[ROWS][0] * parts[ROWS].scale) if ROWS in parts else rows
+    lengths = {name: length_of(change) for name, change in changes.items()}
+    # A peer too large for the bound counts for fewer rows. Keeping them in the divisor would shrink everybody's step.
+    fitting = [
+        room_in(parts[name]) / length
+        for name, length in [(ROWS, 1.0), ("weights", lengths["weights"])]
+        if name in parts and length
+    ]
+    weight = min([float(rows), *fitting])
+    vectors = {histogram_part(ROWS).name: mark(weight, clipped=weight < rows)}
+    if ROWS in parts:
+        vectors[ROWS], _ = quantise(np.array([weight]), parts[ROWS], rng)
     for name, change in sorted(changes.items()):
-        gauged(name, weight * change)
+        # A part with no limit yet cannot travel, which after calibration is clipping too.
+        clipped = lengths[name] > 0 and not plan.preparatory
+        if name in parts:
+            vectors[name], clipped = quantise(weight * change, parts[name], rng)
+        vectors[histogram_part(name).name] = mark(rows * lengths[name], clipped)
     return vectors
 
 
@@ -141,10 +143,9 @@ def change_between(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.floa
 def _plausible_rows(steps: int, part: Part, histogram: Histogram) -> float:
     """The claimed total of rows, kept within what the histogram allows: it divides the whole sum."""
     limit = part.bound * part.scale
-    # Lengths at the limit were clipped to just under it.
-    least = math.fsum(min(lower, limit / 2) if upper >= limit else lower for lower, upper in histogram.ranges)
+    least = math.fsum(min(lower, limit) for lower, _ in histogram.ranges)
     most = math.fsum(min(upper, limit) for _, upper in histogram.ranges)
-    return max(min(steps * part.scale, most), least, 1.0)
+    return max(min(steps * part.scale, most), least, part.scale)
 
 
 def _cut(

@@ -34,7 +34,7 @@ class Trainer(Protocol):
 class Scores:
     """One update's agreement with the model's progress, and with the hidden reference.
 
-    An update at the bound that points straight along either one scores about 1.
+    An update of twice the median length that points straight along either one scores about 1.
     """
 
     progress: float | None

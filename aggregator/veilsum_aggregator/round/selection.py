@@ -40,12 +40,16 @@ def references(passed: Sequence[str], seats: Collection[str]) -> tuple[frozenset
 
 
 def normalise(products: Sequence[tuple[int, int]], groups: Sequence[frozenset[int]], scoring: Scoring) -> list[Scores]:
-    """Opened inner products, as fractions of what an update at the bound could reach."""
+    """Opened inner products, as fractions of what an update of typical length could reach.
+
+    Not of the bound, which one large peer or one cheat can raise far enough to make every score look small.
+    """
+    typical = scoring.typical_length
     progress_length = None if scoring.progress is None else math.isqrt(int(scoring.progress @ scoring.progress))
     return [
         Scores(
-            along / (scoring.part.bound * progress_length) if progress_length else None,
-            agreement / (scoring.part.bound * (len(group) - (place in group))) / scoring.typical_length,
+            along / progress_length / typical if progress_length else None,
+            agreement / (len(group) - (place in group)) / typical / typical,
         )
         for place, ((along, agreement), group) in enumerate(zip(products, groups, strict=True))
     ]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def round_lines(report: RoundReport) -> Iterator[str]:
-    name = f"round {report.round}" if report.round else "calibration"
+    name = f"round {report.round}" if report.round else "preparation"
     cost = f"{report.gas:>10,} gas  {report.seconds:6.2f} s"
     if report.void:
         yield f"{name:<11}  void: {report.void}"
@@ -25,10 +25,12 @@ def round_lines(report: RoundReport) -> Iterator[str]:
     for reasons, happened in ((report.rejected, "rejected"), (report.absent, "absent"), (report.cuts, "lost stake")):
         for why in dict.fromkeys(reasons.values()):
             yield f"  {_peers([peer for peer in reasons if reasons[peer] == why])} {happened}: {why}"
+    if report.evaluation_failure:
+        yield f"  {report.evaluation_failure}"
     if report.topped_up:
         yield f"  {_peers(report.topped_up)} summed against the rule's verdict, so that the sum covers enough updates"
     if report.clipped:
-        yield f"  {report.clipped} clipped to the bound; if an honest peer is much larger than the rest, raise `room`"
+        yield f"  {report.clipped} clipped to the bound; if a peer has far more rows than the rest, raise `room`"
     if report.round == 1 and not report.void and not report.scored:
         yield "  no scores are opened (rule=none, or under 1,024 values), so the bound check stands alone"
 

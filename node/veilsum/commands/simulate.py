@@ -132,7 +132,7 @@ def _conclude(rehearsal: "Rehearsal", roles: Sequence[str], guarantee: str, fold
         model_hash=export(folder, model),
         metrics=rounds[-1].metrics,
         rounds=rounds,
-        calibration=next((report for report in closed if not report.round and not report.void), None),
+        preparation=[report for report in closed if not report.round and not report.void],
         void_rounds=[report for report in closed if report.void],
         peers=peers,
         guarantee=guarantee,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from veilsum.audit.run_folder import RunWriter
+from veilsum.errors import InputError
 from veilsum.ipfs.blobs import Blobs
 from veilsum.ipfs.kubo import BlobUnavailableError
 from veilsum.simulation.results import RoundReport
@@ -89,6 +90,10 @@ class Recorder:
         self.training_reward_wei.update(paid.training_wei)
         self._rounds_done += not transcript.plan.preparatory
         state = self._blobs.load_checkpoint(closing.outcome.checkpoint, closing.outcome.model_hash).state
+        try:
+            report = msgspec.structs.replace(report, metrics=self._workload.metrics(state))
+        except InputError as error:  # the round is final, and the model is worth more than its metrics
+            report = msgspec.structs.replace(report, evaluation_failure=str(error))
         return msgspec.structs.replace(
             report,
             accepted=[self._numbers[address] for address in chosen],
@@ -96,7 +101,6 @@ class Recorder:
             topped_up=[self._numbers[address] for address in chosen if address in objections],
             clipped=self._workload.clipped(state),
             cuts=self._by_number(dict(paid.faults)),
-            metrics=self._workload.metrics(state),
         )
 
     def _why_void(self, transcript: Transcript, closing: Voided) -> str:

@@ -6,7 +6,7 @@ from veilsum.audit.report import AuditReport
 
 
 class RoundReport(msgspec.Struct, frozen=True):
-    round: int  # from 1, and 0 for calibration; a void round has the number that it would have had
+    round: int  # from 1, and 0 for one that only prepares; a void round has the number that it would have had
     chain_round: int  # the contract's number, which counts void rounds too
     seconds: float
     gas: int
@@ -19,6 +19,7 @@ class RoundReport(msgspec.Struct, frozen=True):
     clipped: int
     cuts: dict[int, str]
     metrics: dict[str, float]
+    evaluation_failure: str | None = None
     void: str | None = None  # why
 
 
@@ -38,7 +39,7 @@ class Simulation(msgspec.Struct, frozen=True):
     model_hash: str
     metrics: dict[str, float]
     rounds: list[RoundReport]
-    calibration: RoundReport | None
+    preparation: list[RoundReport]
     void_rounds: list[RoundReport]
     peers: list[PeerReport]
     guarantee: str

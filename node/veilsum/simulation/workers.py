@@ -46,8 +46,9 @@ def pooled_trainers(workload: Workload) -> Iterator[list[PooledTrainer]]:
     """Enter before any thread is started: on Linux the workers are forked, and share the loaded data."""
     method = multiprocessing.get_start_method(allow_none=True) or ("fork" if sys.platform == "linux" else "spawn")
     on_gpu = workload.recipe.task is not None and best_device() != CPU
-    if on_gpu:
-        method = "spawn"  # a forked child cannot use a GPU that its parent has touched
+    if on_gpu or torch.accelerator.is_available():
+        # Once torch has seen a GPU and run a backward pass, a forked child can run none, even on the CPU.
+        method = "spawn"
     context = multiprocessing.get_context(method)
     stop, stopper = context.Pipe(duplex=False)
     source = workload if method == "fork" else workload.recipe

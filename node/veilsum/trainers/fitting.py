@@ -36,7 +36,19 @@ def default_loss(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     if target.is_floating_point():
         return functional.mse_loss(output, target.reshape(output.shape).to(output.dtype))
     if output.numel() == target.numel():
+        if ((target != 0) & (target != 1)).any():
+            raise InputError(
+                "The model has one output, but the targets are whole numbers other than 0 and 1. "
+                "For regression make them floats; for classes give the model an output for each."
+            )
         return functional.binary_cross_entropy_with_logits(output, target.reshape(output.shape).to(output.dtype))
+    if output.numel() != output.shape[1] * target.numel() or (
+        output.dim() > 2 and output.shape[-1] != target.shape[-1]
+    ):
+        raise InputError(
+            f"The default loss takes classes along the second axis, which does not fit an output of shape "
+            f"{list(output.shape)} and targets of shape {list(target.shape)}. Define loss(output, target)."
+        )
     return functional.cross_entropy(output, target.long().reshape(len(output), *output.shape[2:]))
 
 

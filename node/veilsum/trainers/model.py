@@ -89,8 +89,6 @@ class ModelTrainer:
         }
         if not all(math.isfinite(np.abs(change).max()) for change in changes.values()):
             raise CannotContributeError("its training diverged to NaN or infinity; lower lr, or scale the data")
-        if not changes["weights"].any():
-            raise CannotContributeError("its training changed no weight")
         return changes
 
 
