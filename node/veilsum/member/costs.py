@@ -1,13 +1,16 @@
 """What a federation spends on gas, fitted to the figures in docs/performance.md."""
 
+import time
+
 from veilsum.chain.rpc import QueryRefusedError, Rpc
 from veilsum.charter.settings import Charter
 from veilsum.charter.units import ether
 from veilsum.errors import InputError
 
-FOUNDING_GAS = 5_600_000
+FOUNDING_GAS = 5_600_000  # the limit that deployment asks for
 TRAINER_GAS = 85_000  # for one round, as is the next
 SEAT_GAS = 380_000
+_LONGEST_BLOCK_S = 60
 
 
 def require_balance(rpc: Rpc, address: str, amount_wei: int, purpose: str, gas: int) -> None:
@@ -22,13 +25,21 @@ def require_balance(rpc: Rpc, address: str, amount_wei: int, purpose: str, gas: 
 def require_timely_finality(rpc: Rpc, charter: Charter) -> None:
     """A share of the sum waits until the set is final, and that must happen well within one step."""
     try:
-        lag_s = rpc.block("latest").timestamp - rpc.block(charter.finality).timestamp
+        latest, final = rpc.block("latest"), rpc.block(charter.finality)
     except QueryRefusedError as error:
         raise InputError(
             f"The chain does not say which block is {charter.finality}. If its blocks are final at once, as with "
             "QBFT, the charter needs finality=latest. Otherwise use another endpoint."
         ) from error
-    if 2 * lag_s > charter.step_s:
+    deadline = time.monotonic() + _LONGEST_BLOCK_S
+    while final.number < latest.number and rpc.block("latest") == latest:
+        if time.monotonic() > deadline:
+            raise InputError(
+                "This chain's blocks become final only under later ones, and it makes none by itself, so rounds would "
+                "wait for ever. Use `veilsum testnet`, or start anvil with --block-time or --slots-in-an-epoch 0."
+            )
+        time.sleep(0.5)
+    if 2 * (lag_s := latest.timestamp - final.timestamp) > charter.step_s:
         raise InputError(
             f"Blocks here take {lag_s} s to become {charter.finality}, too long for step_s={charter.step_s}. "
             f"The charter needs step_s={3 * lag_s} or more."

@@ -133,7 +133,8 @@ def _waiting_in(round_: Round, ledger: Ledger) -> Waiting:
         return Waiting("The committee has yet to make this term's keys.", owing(topic))
     begun = [topic for topic in _DUTIES if owing(topic) != tuple(seats)]
     if ledger.step == Step.SUBMIT and not begun and (trainers := owing(Topic.UPDATE, round_.trainers)):
-        return Waiting("Trainers have yet to post their updates; under sampling, only those drawn will.", trainers)
+        drawing = any(topic == Topic.DRAW for _, topic in round_.posted)
+        return Waiting(f"{'The drawn trainers' if drawing else 'Trainers'} have yet to post their updates.", trainers)
     topic = max([*begun, Topic.SUM if ledger.step >= Step.SUM else Topic.BOUND])
     if has_quorum(topic):
         following = {Topic.REFERENCE: Topic.SCORE, Topic.SCORE: Topic.SET, Topic.SUM: Topic.VOTE}
