@@ -16,6 +16,7 @@ from eth_account import Account
 from veilsum import api
 
 PASSWORD = "correct horse"
+KEYLESS = ("join", "status", "relay", "audit", "testnet")
 TASK = """
 import numpy as np
 import torch
@@ -47,9 +48,14 @@ class Member:
     def work(self):
         return {"data": self.folder / "rows.csv", "task": self.folder / "task.py"}
 
+    @property
+    def model(self):
+        """The file that its peer writes at the end, or None."""
+        return next(self.home.glob("federations/*/model.safetensors"), None)
+
     def command(self, name, *arguments):
         """The command line that this member would type."""
-        password = [] if name in ("join", "status", "relay", "audit") else ["--password-file", self.folder / "password"]
+        password = [] if name in KEYLESS else ["--password-file", self.folder / "password"]
         work = ["--data", self.work["data"], "--task", self.work["task"]] if name == "peer" else []
         return [sys.executable, "-m", "veilsum", *map(str, [name, *arguments, "--home", self.home, *password, *work])]
 
@@ -79,7 +85,7 @@ def rows(count, seed):
     return np.column_stack([features, features[:, 0] + features[:, 1] > 0])
 
 
-def make_members(parent, count, net):
+def make_members(parent, count, net=None):
     members = []
     for number in range(count):
         account = Account.create()
@@ -90,7 +96,8 @@ def make_members(parent, count, net):
         (member.folder / "password").write_text(PASSWORD + "\n")
         member.work["task"].write_text(TASK)
         np.savetxt(member.work["data"], rows(300, number), delimiter=",")
-        net.fund(member.address, 1000 * 10**18)
+        if net:
+            net.fund(member.address, 1000 * 10**18)
         members.append(member)
     return members
 

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -14,7 +13,6 @@ from veilsum.errors import InputError, RunError
 from veilsum.ipfs.addresses import is_dialable
 from veilsum.member.home import Home
 from veilsum.member.membership import Membership
-from veilsum.member.patience import patiently
 from veilsum.member.reporter import Reporter
 from veilsum.member.serving import Service
 from veilsum.member.station import open_station
@@ -76,7 +74,8 @@ def peer(
         addresses = [*station.relays, *station.addresses(announce)]
         service = Service(account, follower, charter, station)
         service.check_standing(has_data=trainer is not None)
-        service.check_reach(addresses)
+        if not ipfs:  # members may share a node that they name, or have connected theirs already
+            service.check_reach(addresses)
         origin = service.origin()
         if trainer:
             trainer.rehearse(origin)
@@ -87,9 +86,8 @@ def peer(
                 trainer.train_once(origin)
             return PeerResult(address, training_s=_within_deadline(time.perf_counter() - began, charter.submit_s))
 
-        patiently(partial(service.enrol, name, addresses, trains=trainer is not None))
         try:
-            service.take_part(origin, trainer, reporter)
+            service.take_part(origin, trainer, reporter, name, addresses)
         finally:
             Membership.save(membership.home, membership.invitation.holding(station.keyring))
         ledger = follower.ledger

@@ -32,6 +32,7 @@ _IMPORT_OPTIONS = {
 # What those options give: a raw block (bafkrei) or a tree of them (bafybei), named by a SHA-256.
 _CID = re.compile(r"baf(?:kre|ybe)i[a-z2-7]{52}")
 _LOOPBACK = re.compile(r"/ip4/127\.|/ip6/::1/|/dns[46]?/localhost/|/unix/")
+_CANNOT_WRITE = re.compile(r"no space left|quota exceeded|file too large|read-only file system", re.I)
 _UPLOAD_CHUNK_BYTES = 1 << 20
 _ADD_IDLE_TIMEOUT_S = 120
 _COMMAND_TIMEOUT_S = 30
@@ -58,6 +59,7 @@ class Kubo:
         credentials, _, api = api.rpartition("@")
         user, _, password = credentials.partition(":")
         self._api = api
+        self._database_failed = False
         self._peering = Peering(self._command)
         try:
             self._transport = http_requests.ClientSync(api, "api/v0", auth=(user, password) if credentials else None)
@@ -90,7 +92,9 @@ class Kubo:
             raise self._node_failure(error) from error
         if not replies:  # The reason is in an HTTP trailer, which the library does not read.
             raise self._node_failure("it stored nothing, perhaps for lack of disk space")
-        return str(replies[-1]["Hash"])
+        cid = str(replies[-1]["Hash"])
+        self.pin(cid, _ADD_IDLE_TIMEOUT_S)  # So is a failure to pin.
+        return cid
 
     def download(self, cid: str, size: int, sha256: bytes, target: BinaryIO, timeout_s: float) -> None:
         """Write the blob to `target`, or raise BlobUnavailableError, after which what was written is worthless."""
@@ -143,6 +147,12 @@ class Kubo:
             if reply.get("Error"):
                 raise self._node_failure(reply["Error"])
 
+    def stop_if_broken(self) -> None:
+        """Once a write to Kubo's database has failed, as on a full disk, all do until the node is started again."""
+        if self._database_failed:
+            self._database_failed = False
+            self._command("/shutdown")
+
     def peer_id(self) -> str:
         return str(self._command("/id")[0]["ID"])
 
@@ -174,6 +184,7 @@ class Kubo:
                 timeout=timeout_s + _TIMEOUT_GRACE_S,
             )
         except exceptions.ErrorResponse as error:
+            self._blame_disk(error)
             raise RefusedError(f"The IPFS node at {self._api} refused {path}: {error}. Check its log.") from error
         except (exceptions.Error, requests.RequestException) as error:
             raise self._node_failure(error) from error
@@ -198,11 +209,28 @@ class Kubo:
             yield
         # The library converts errors only until the reply begins, so one of requests' own means a broken stream.
         except (exceptions.ErrorResponse, requests.RequestException) as error:
+            self._blame_disk(error)
+            self._require_alive()  # A node that has died must not count against the blob's sender.
             raise BlobUnavailableError(f"{cid} is unavailable: {error}") from error
         except exceptions.Error as error:
             if isinstance(error.__cause__, requests.ReadTimeout):
                 raise BlobUnavailableError(f"{cid} did not arrive in time.") from error
             raise self._node_failure(error) from error
+
+    def _require_alive(self) -> None:
+        try:
+            self.peer_id()
+        except ServiceError as error:
+            if isinstance(error.__cause__, exceptions.ConnectionError):
+                raise
+
+    def _blame_disk(self, error: Exception) -> None:
+        if _CANNOT_WRITE.search(str(error)):
+            self._database_failed |= "/datastore/" in str(error)
+            raise ServiceError(
+                f"The IPFS node at {self._api} cannot write: {error}. "
+                "Free its disk, and restart the node if you run it yourself."
+            ) from error
 
     def _node_failure(self, cause: object) -> ServiceError:
         return ServiceError(f"Cannot use the IPFS node at {self._api}: {cause}. Check that Kubo is running there.")

@@ -30,10 +30,12 @@ class Peering:
         self._spared_until: dict[str, float] = {}
 
     def connected(self) -> set[str]:
-        return {connection["Peer"] for connection in self._command("/swarm/peers")[0]["Peers"] or []}
+        return self._connections() or set()
 
     def keep(self, wanted: dict[str, list[str]]) -> None:
         with self._lock:
+            if (connected := self._connections()) is None:
+                return
             self._wanted = wanted
             self._spared_until = {peer: until for peer, until in self._spared_until.items() if peer in wanted}
             for peer in self._added - wanted.keys():
@@ -45,7 +47,6 @@ class Peering:
                 entry["ID"]: {f"{address}/p2p/{entry['ID']}" for address in entry["Addrs"] or []}
                 for entry in self._command("/swarm/peering/ls")[0]["Peers"] or []
             }
-            connected = self.connected()
             for peer, addresses in wanted.items():
                 if peer not in listed or (peer in self._added and listed[peer] != set(addresses)):
                     try:
@@ -80,6 +81,15 @@ class Peering:
             yield
         finally:
             done.set()
+
+    def _connections(self) -> set[str] | None:
+        """None if the node is offline, as one that all members share may be."""
+        try:
+            return {connection["Peer"] for connection in self._command("/swarm/peers")[0]["Peers"] or []}
+        except RefusedError as error:
+            if "online mode" in str(error):
+                return None
+            raise
 
     def _traffic(self) -> dict[str, int]:
         peers = self.connected() & self._wanted.keys()

@@ -9,6 +9,7 @@ from functools import partial
 from eth_account.signers.local import LocalAccount
 
 from veilsum.chain.follower import Follower
+from veilsum.chain.pace import LONGEST_POLL_S, Pace
 from veilsum.charter.meaning import scheme_of, terms_of
 from veilsum.charter.settings import Charter
 from veilsum.charter.units import ether
@@ -33,8 +34,8 @@ from veilsum_aggregator.model.interfaces import Trainer
 from veilsum_aggregator.model.notes import MAX_ADDRESSES, Whereabouts
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
+from veilsum_aggregator.round.ledger import Ledger
 
-POLL_S = 0.5
 _ROUNDS_OF_GAS = 2
 _NEEDS_KEY = (
     "The viewing key has changed, and the new one has not reached this peer. "
@@ -102,8 +103,8 @@ class Service:
                 raise InputError(_NEEDS_KEY) from error
         return state
 
-    def enrol(self, name: str, addresses: Sequence[str], *, trains: bool) -> None:
-        """Stake and say where we are, unless that is done. It is safe to repeat."""
+    def _enrol(self, name: str, addresses: Sequence[str], *, trains: bool) -> Ledger:
+        """Stake and say where we are, unless that is done. It is safe to repeat. Returns the ledger that shows it."""
         follower, whereabouts = self.follower, tuple(addresses[:MAX_ADDRESSES])
         follower.sync()
         if self.address not in follower.ledger.members:
@@ -114,22 +115,34 @@ class Service:
         member = follower.ledger.members.get(self.address)
         if member is None:
             raise ServiceError("The endpoint does not show our stake yet.")
-        if member.addresses != whereabouts and follower.ledger.step != Step.ENDED:
+        if member.active and member.addresses != whereabouts and follower.ledger.step != Step.ENDED:
             post_note(follower, self.account, Whereabouts(whereabouts))
+        return follower.ledger
 
-    def take_part(self, origin: State, trainer: Trainer | None, reporter: Reporter) -> None:
-        """Until the federation ends, or we are no longer in it."""
+    def take_part(
+        self, origin: State, trainer: Trainer | None, reporter: Reporter, name: str, addresses: Sequence[str]
+    ) -> None:
+        """Enrol, and work until the federation ends or we are no longer in it."""
+        enrol = partial(self._enrol, name, addresses, trains=trainer is not None)
+        enrolled_in = patiently(enrol)
         scheme = scheme_of(self.charter, origin, self.station.keyring)
         us = Participant(self.account, self._journal(), partial(decide, Peer(self.address, trainer, os.urandom)))
-        clock = patiently(partial(ChainClock, self.follower.federation.rpc, POLL_S))
+        clock, pace = patiently(partial(ChainClock, self.follower.federation.rpc, LONGEST_POLL_S)), Pace()
         host = Host(self.follower, scheme, self.station.blobs, [us], reporter, clock, self.charter.finality)
 
         def step() -> bool:
+            nonlocal enrolled_in
+            if host.ledger is not enrolled_in:
+                _log.warning("The chain was reorganised. This peer sends again whatever that took back.")
+                if self.address not in host.ledger.members:
+                    self.check_standing(has_data=trainer is not None)
+                enrolled_in = enrol()
             self.station.tend(host.ledger)
+            clock.poll_s = pace.poll_s(self.follower.federation.history_hash)
             going_on, ledger = host.step(), host.ledger
             reporter.look(ledger)
             if (member := ledger.members.get(self.address)) is None:
-                raise RunError("A reorganisation took back this peer's stake. Start it again, and it joins anew.")
+                return True
             return going_on and (member.active or self.address in ledger.seats)
 
         try:

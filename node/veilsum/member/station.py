@@ -38,13 +38,15 @@ class Station:
         self.retention.sweep(ledger, self.blobs)
 
     @contextmanager
-    def redialling(self) -> Iterator[None]:
+    def staying_connected(self, *, own_node: bool) -> Iterator[None]:
         """In a thread, since the loop may be waiting for a block, or for the very blob that needs the connection."""
         done = threading.Event()
 
         def redial() -> None:
             while not done.wait(_REDIAL_S):
                 with suppress(ServiceError):  # the loop reports a node that has failed
+                    if own_node:  # which is started again whenever it stops
+                        self.kubo.stop_if_broken()
                     self.kubo.peer_with(self._others)
 
         thread = threading.Thread(target=redial, name="redial", daemon=True)
@@ -84,5 +86,5 @@ def open_station(
         cache.mkdir()
         retention = Retention(journal_file, kubo, membership.invitation.keep_rounds, collects=not ipfs)
         station = Station(kubo, journal_file, keyring, Blobs(cache, keyring, kubo, retention.pinned), retention)
-        with station.redialling():
+        with station.staying_connected(own_node=not ipfs):
             yield station

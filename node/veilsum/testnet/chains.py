@@ -21,9 +21,20 @@ _LOOPBACK: dict[int, IPv4Address | IPv6Address] = {4: IPv4Address("127.0.0.1"), 
 _READY = r"Listening on \S+:(\d+)\n"
 
 # Ganache's command line refuses port 0, but its library does not.
+# Transactions that arrive together can make it mine one twice and then stop mining, so they take turns. A turn has a
+# time limit, because a transaction whose nonce is too high is never answered.
 _GANACHE_LAUNCHER = """
 const [library, options, host, port] = process.argv.slice(1);
 const server = require(library).server(JSON.parse(options));
+const handle = server.provider._requestRaw.bind(server.provider);
+let turn = Promise.resolve();
+server.provider._requestRaw = request => {
+  if (request.method !== "eth_sendRawTransaction") return handle(request);
+  const before = turn, reply = before.then(() => handle(request));
+  const limit = before.then(() => new Promise(done => setTimeout(done, 5000)));
+  turn = Promise.race([reply.then(answer => answer.value).catch(() => {}), limit]);
+  return reply;
+};
 server.listen(Number(port), host).then(() => console.log(`Listening on ${host}:${server.address().port}`));
 """
 

@@ -2,8 +2,9 @@
 
 import base64
 import secrets
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -14,12 +15,14 @@ from veilsum.ipfs.kubo import Kubo
 from veilsum.testnet import kubo_daemon
 from veilsum.testnet.folders import claim, replace_file
 from veilsum.testnet.ports import require_free
-from veilsum.testnet.processes import ProcessGroup
+from veilsum.testnet.processes import ProcessGroup, Service
 from veilsum.testnet.programs import Progress, find
 
 _SECRET_BYTES = 32
 _ATTACH_TIMEOUT_S = 120
 _POLL_S = 0.05
+_WATCH_S = 0.25
+_LONGEST_RESTART_PAUSE_S = 20
 
 _SMALL_PRIVATE_SWARM: kubo_daemon.Settings = {
     "AutoNAT.ServiceMode": "disabled",
@@ -40,6 +43,8 @@ _SMALL_PRIVATE_SWARM: kubo_daemon.Settings = {
     "Swarm.RelayService.Enabled": False,
     "Swarm.Transports.Network": {"TCP": True}
     | dict.fromkeys(["QUIC", "Relay", "WebRTCDirect", "WebTransport", "Websocket"], False),
+    # Noise encrypts instead. TLS has dated certificates, which would shut out a member whose clock is wrong.
+    "Swarm.Transports.Security": {"TLS": False},
     "Version.SwarmCheckEnabled": False,
 }
 
@@ -68,12 +73,12 @@ def own_node(repo: Path, swarm_secret: bytes, listen: str | None, progress: Prog
         with claim(repo) as group:
             if group is not None:
                 note.unlink(missing_ok=True)
-                api = _start(group, repo, swarm_secret, listen, progress)
-                replace_file(note, msgspec.json.encode(_Running(api, listen, swarm_secret)))
-                try:
-                    yield api
-                finally:
-                    note.unlink(missing_ok=True)
+                with _running(group, repo, swarm_secret, listen, progress) as api:
+                    replace_file(note, msgspec.json.encode(_Running(api, listen, swarm_secret)))
+                    try:
+                        yield api
+                    finally:
+                        note.unlink(missing_ok=True)
                 return
         if running := _answering(note):
             if running.swarm_secret != swarm_secret:
@@ -88,18 +93,58 @@ def own_node(repo: Path, swarm_secret: bytes, listen: str | None, progress: Prog
     raise ServiceError(f"Another command has the IPFS node in {repo}, which does not answer. Stop that command.")
 
 
-def _start(group: ProcessGroup, repo: Path, swarm_secret: bytes, listen: str | None, progress: Progress) -> str:
+@contextmanager
+def _running(
+    group: ProcessGroup, repo: Path, swarm_secret: bytes, listen: str | None, progress: Progress
+) -> Iterator[str]:
     # The API is admin access, and loopback is open to every user of the machine.
     credentials = f"veilsum:{secrets.token_hex(16)}"
     authorization = {"AuthSecret": f"basic:{credentials}", "AllowedPaths": ["/api/v0"]}
+    swarm = [] if listen is None else [_swarm_address(listen)]
     settings = {
         **_SMALL_PRIVATE_SWARM,
-        "Addresses.Swarm": [] if listen is None else [_swarm_address(listen)],
+        "Addresses.Swarm": swarm,
         "API.Authorizations": {"veilsum": authorization},
     }
     swarm_key = b"/key/swarm/psk/1.0.0/\n/base16/\n" + base64.b16encode(swarm_secret)
-    daemon = kubo_daemon.start_lasting(group, repo / "kubo", settings, swarm_key, progress)
-    return f"{credentials}@{kubo_daemon.wait_for_api(daemon)}"
+
+    def start() -> Service:
+        return kubo_daemon.start_lasting(group, repo / "kubo", settings, swarm_key, progress)
+
+    daemon = start()
+    # A restart takes the same ports, since our clients and the other members know them.
+    settings["Addresses.API"] = api = kubo_daemon.wait_for_api(daemon)
+    settings["Addresses.Swarm"] = [f"{at.rpartition('/')[0]}/{kubo_daemon.swarm_port(daemon)}" for at in swarm]
+    with _restarting(daemon, start, progress):
+        yield f"{credentials}@{api}"
+
+
+@contextmanager
+def _restarting(daemon: Service, start: Callable[[], Service], progress: Progress) -> Iterator[None]:
+    done = threading.Event()
+
+    def watch(daemon: Service) -> None:
+        pause_s = _WATCH_S
+        while not done.wait(pause_s):
+            if (status := daemon.process.poll()) is None:
+                pause_s = _WATCH_S
+                continue
+            progress(f"The IPFS node stopped with status {status}. Starting it again.")
+            pause_s = min(2 * pause_s, _LONGEST_RESTART_PAUSE_S)
+            try:
+                daemon = start()
+                kubo_daemon.wait_for_api(daemon)
+            except (ServiceError, InputError, OSError) as error:
+                progress(str(error))
+                daemon.process.kill()
+
+    watcher = threading.Thread(target=watch, args=[daemon], name="veilsum-ipfs-restart", daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()  # A start has a deadline.
 
 
 def _swarm_address(listen: str) -> str:

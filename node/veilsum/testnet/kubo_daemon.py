@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ _READY = r"RPC API server listening on (/ip4/127\.0\.0\.1/tcp/\d+)\n.*Daemon is 
 _BLOCKS = {
     "mountpoint": "/blocks",
     "path": "blocks",
-    "shardFunc": "/repo/flatfs/shard/v1/next-to-last/2",
+    # 32 folders rather than 1,024, since garbage collection leaves empty ones behind.
+    "shardFunc": "/repo/flatfs/shard/v1/next-to-last/1",
     "type": "flatfs",
 }
 _LEVELDB = {"mountpoint": "/", "path": "datastore", "type": "levelds"}
@@ -40,13 +41,10 @@ _SECLUDED: Settings = {
 
 def start_throwaway(group: ProcessGroup, progress: Progress) -> Service:
     kubo, repo = find("kubo", progress), group.folder / "ipfs"
-    config = _init(group, kubo, repo)
+    config = _init(group, kubo, repo, [_BLOCKS, {"mountpoint": "/"}])
     # Blocks go to disk unsynced. Pins stay in memory, because LevelDB would sync on every one.
     mounts = [{**_BLOCKS, "sync": False}, {"mountpoint": "/", "type": "mem"}]
     (repo / "config").write_bytes(_configured(config, {**_SECLUDED, "Datastore.Spec.mounts": mounts}))
-    # Kubo compares this file, byte for byte, with what the configuration keeps on disk.
-    on_disk = {"mounts": [_BLOCKS, {"mountpoint": "/"}], "type": "mount"}
-    (repo / "datastore_spec").write_text(json.dumps(on_disk, separators=(",", ":"), sort_keys=True))
     return group.start("ipfs daemon", [kubo, "daemon", "--offline"], _environment(repo))
 
 
@@ -60,7 +58,8 @@ def start_lasting(
         staging = repo.with_name(f"{repo.name}.partial")
         shutil.rmtree(staging, ignore_errors=True)
         mounts = [{**_BLOCKS, "sync": True}, {**_LEVELDB, "compression": "none"}]
-        replace_file(staging / "config", _configured(_init(group, kubo, staging), {"Datastore.Spec.mounts": mounts}))
+        first = _init(group, kubo, staging, [_BLOCKS, _LEVELDB])
+        replace_file(staging / "config", _configured(first, {"Datastore.Spec.mounts": mounts}))
         staging.rename(repo)
     try:
         config = json.loads((repo / "config").read_bytes())
@@ -79,8 +78,17 @@ def wait_for_api(daemon: Service) -> str:
     return daemon.wait_for_log(_READY)[1]
 
 
-def _init(group: ProcessGroup, kubo: Path, repo: Path) -> Any:
+def swarm_port(daemon: Service) -> int:
+    return int(daemon.wait_for_log(r"Swarm listening on \S+:(\d+) ")[1])
+
+
+def _init(group: ProcessGroup, kubo: Path, repo: Path, on_disk: Sequence[Settings]) -> Any:
     group.start("ipfs init", [kubo, "init", "--profile=test"], _environment(repo)).wait_for_success()
+    for store in (_BLOCKS, _LEVELDB):
+        shutil.rmtree(repo / store["path"])
+    # Kubo compares this file, byte for byte, with what the configuration keeps on disk.
+    spec = json.dumps({"mounts": on_disk, "type": "mount"}, separators=(",", ":"), sort_keys=True)
+    replace_file(repo / "datastore_spec", spec.encode())
     return json.loads((repo / "config").read_bytes())
 
 
