@@ -52,6 +52,7 @@ class Round:
     trainers: Mapping[str, int]  # members with data, and their numbers
     ceremony: Ceremony
     key_id: bytes | None  # of the viewing key; None for the first
+    began_in_block: int
     log: list[Entry | PiecesStarted] = field(default_factory=list)
     posted: set[tuple[str, int]] = field(default_factory=set)  # sender and topic, valid or not
 
@@ -78,7 +79,7 @@ class Ledger:
         self.step = Step.FORMING
         self.deadline = 0
         self.ending: Ending | None = None
-        self.ended_at = 0
+        self.ended_at = self.ended_in_block = 0
         self._federation = digest("federation", chain_id, address, created.charter_hash)
 
     @property
@@ -109,7 +110,7 @@ class Ledger:
             case events.Seated():
                 self._seat(event)
             case events.RoundBegan():
-                self._begin(event)
+                self._begin(event, entry.block)
             case events.StepBegan():
                 self.step, self.deadline = event.step, event.deadline
             case events.Posted():
@@ -120,7 +121,7 @@ class Ledger:
                 self.round = None
             case events.Ended():
                 self.round, self.step, self.ending = None, Step.ENDED, event.ending
-                self.ended_at = entry.at
+                self.ended_at, self.ended_in_block = entry.at, entry.block
 
     def _join(self, event: events.Joined) -> None:
         member = self.members[event.member] = Member(len(self.members), event.validator)
@@ -153,16 +154,15 @@ class Ledger:
         inputs = digest("term", self._federation, event.term, event.seats, keys)
         self.ceremony = Ceremony(Term(inputs, event.seats, keys), self.terms.quorum)
 
-    def _begin(self, event: events.RoundBegan) -> None:
+    def _begin(self, event: events.RoundBegan, block: int) -> None:
         if self.ceremony is None:
             raise MalformedError("a round began with no committee")
         trainers = {address: m.number for address, m in self.members.items() if m.active and m.trains}
         inputs = digest("round", self.ceremony.term.inputs, event.round, self.model_hash, self.checkpoint, trainers)
         key_id = self.rotations[-1].key_id if self.rotations else None
         self.round_number = event.round
-        self.round = Round(
-            event.round, inputs, event.budget_wei, self.model_hash, self.checkpoint, trainers, self.ceremony, key_id
-        )
+        start = self.model_hash, self.checkpoint
+        self.round = Round(event.round, inputs, event.budget_wei, *start, trainers, self.ceremony, key_id, block)
         if self.ceremony.pieces is not None:
             self.round.log.append(PiecesStarted(self.ceremony.pieces))
 

@@ -52,8 +52,12 @@ class Transcript:
         self.passed: tuple[str, ...] = ()
         self.references: tuple[frozenset[int], ...] = ()
         self.selection: selection.Selection | None = None
-        self.fixed_in_block = 0
         self.sum_shares: dict[int, BlobRef] = {}
+
+        # What cannot be taken back waits until these blocks are final.
+        self.decided_in_block = 0  # the log has led to a set, or to abandoning the round
+        self.fixed_in_block = 0
+        self.shared_in_block: dict[int, int] = {}  # by seat, for its share of the sum
 
         # By seat. They take no more once the set is fixed, since the outcome depends on them.
         self.bound_shares: dict[int, list[bytes | None]] = {}
@@ -61,10 +65,13 @@ class Transcript:
         self._draw_shares: dict[int, dict[int, bytes]] = {}
         self._step = Step.SUBMIT
         self._read = 0
+        self._block = round_.began_in_block
 
     def follow(self) -> "Transcript":
         """Take in what the round's log has gained."""
         for item in self.round.log[self._read :]:
+            if isinstance(item, Entry):
+                self._block = item.block
             match item:
                 case PiecesStarted():
                     self._start(item.pieces)
@@ -73,7 +80,7 @@ class Transcript:
                 case Entry(event=events.StepBegan() as began):
                     self._step = began.step
                 case Entry(event=events.SetFixed() as fixed):
-                    self._fix(fixed, item.block)
+                    self._fix(fixed)
             self._advance()
         self._read = len(self.round.log)
         return self
@@ -140,6 +147,7 @@ class Transcript:
             blob = decode(message.body, BlobRef)
             if blob.size == sealed_size(veil.sum_bytes(self.plan)):
                 self.sum_shares[self.round.seats.index(sender)] = blob
+                self.shared_in_block[self.round.seats.index(sender)] = self._block
 
     def _unseal(self, sender: str, message: Message, kind: type[T]) -> T:
         return decode(self.viewing_key.unseal_body(message.body, message.inputs, sender), kind)
@@ -225,17 +233,19 @@ class Transcript:
 
     def _select(self, verdicts: Mapping[str, Verdict], standings: Mapping[str, tuple[float | None, ...]]) -> None:
         self.selection = selection.select(self.passed, verdicts, standings, self._fewest_summed)
+        self.decided_in_block = self._block
         self._expect(Topic.SET, digest("set", self.inputs[Topic.BOUND], self.selection.chosen))
 
     def _abandon(self, reason: VoidReason) -> None:
+        self.decided_in_block = self._block
         self._expect(Topic.ABANDON, bytes([reason]))
 
     def _expect(self, topic: Topic, body: bytes) -> None:
         # The body is among the inputs, so that two readings of a forked chain never convict anybody.
         self.inputs[topic], self.expected[topic] = digest("statement", self.round.inputs, topic, body), body
 
-    def _fix(self, fixed: events.SetFixed, block: int) -> None:
+    def _fix(self, fixed: events.SetFixed) -> None:
         """A set other than the one that the log leads to opens nothing, whoever signed it."""
         if fixed.set_hash == self.expected.get(Topic.SET):
             self.inputs[Topic.SUM] = self.inputs[Topic.VOTE] = fixed.set_hash
-            self.fixed_in_block = block
+            self.fixed_in_block = self._block

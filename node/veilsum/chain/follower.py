@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from veilsum.chain import abi
 from veilsum.chain.federation import Federation, HistoryChangedError
 from veilsum.chain.history import Log
+from veilsum.chain.rpc import QueryRefusedError
 from veilsum.errors import InputError
 from veilsum_aggregator.model.events import Created, Entry
+from veilsum_aggregator.model.wire import MalformedError
 from veilsum_aggregator.round.ledger import Ledger
 
 
@@ -35,6 +38,19 @@ class Follower:
             return True
         self._apply(logs, on_entry)
         return bool(logs)
+
+    def is_current(self, at_least: int) -> bool:
+        """Whether the ledger is proven to be the history as of that block or a later one.
+
+        A sync with no news does not prove it: a node that is behind cannot show that our branch was replaced.
+        """
+        rpc = self.federation.rpc
+        block = max(rpc.block("latest").number, at_least)
+        try:
+            head = rpc.call(self.federation.address, abi.encode_call("head"), block)
+            return bool(abi.decode_result("head", head)[0] == self.federation.history_hash)
+        except (QueryRefusedError, MalformedError):  # this request went to a node without that block
+            return False
 
     def _begin(self) -> None:
         self._rewound = True  # until the whole history is here again, which a flaky endpoint can put off

@@ -27,6 +27,9 @@ class View:
     missing: Mapping[BlobRef, int]  # when each was last found unavailable
     final_block: int  # no reorganisation can take it back
 
+    def is_final(self, block: int) -> bool:
+        return block <= self.final_block
+
 
 @dataclass(frozen=True)
 class Draft:

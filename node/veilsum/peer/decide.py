@@ -2,6 +2,10 @@
 
 Nothing here remembers an earlier call, so a restart takes the same path as any other moment. A
 message is computed once and journalled, and from then on is only ever sent again as it stands.
+
+What cannot be taken back rests on final blocks alone. A share or an erased key outlives its block.
+So do the signatures that fix, abandon or finalise a round: the contract takes them on any branch,
+even one that lacks the messages behind them, where nobody could finish or audit that round.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -27,7 +31,7 @@ def decide(peer: Peer, view: View, journal: Journal) -> list[Action]:
     ledger, member = view.ledger, view.ledger.members.get(peer.address)
     actions: list[Action] = []
     if member and member.validator:
-        actions += _erase_spent_keys(peer.address, ledger, journal)
+        actions += _erase_spent_keys(peer.address, view, journal)
     if ledger.step == Step.ENDED:
         return actions
     if member and ledger.round and (member.active or peer.address in ledger.seats):
@@ -39,10 +43,19 @@ def decide(peer: Peer, view: View, journal: Journal) -> list[Action]:
     return [*actions, Call("moveOn", (), not_before=ledger.deadline + 1 + turn_s)]
 
 
-def _erase_spent_keys(address: str, ledger: Ledger, journal: Journal) -> Iterator[Erase]:
-    if ledger.step == Step.ENDED:
+def awaited_block(ledger: Ledger, transcript: Transcript | None) -> int:
+    """The newest block on whose finality any action can depend."""
+    blocks = [ledger.ended_in_block, ledger.round.began_in_block if ledger.round else 0]
+    if transcript:
+        blocks += [transcript.decided_in_block, transcript.fixed_in_block, *transcript.shared_in_block.values()]
+    return max(blocks)
+
+
+def _erase_spent_keys(address: str, view: View, journal: Journal) -> Iterator[Erase]:
+    ledger = view.ledger
+    if ledger.step == Step.ENDED and view.is_final(ledger.ended_in_block):
         spent = journal.seat_keys_before(_NO_MORE_ROUNDS)
-    elif ledger.round and ledger.ceremony:
+    elif ledger.round and ledger.ceremony and view.is_final(ledger.round.began_in_block):
         in_use = {ledger.members[address].seat_key, *ledger.round.ceremony.term.seat_keys}
         spent = journal.seat_keys_before(ledger.round.number) - in_use - set(ledger.ceremony.term.seat_keys)
     else:
@@ -94,6 +107,7 @@ class _Turn:
         blobs = {sender: submission.blob for sender, submission in transcript.submissions.items()}
         # Promise 5: a sum from this state was opened before, and a reorganisation has undone that round.
         may_open = self.journal.opened_set(transcript.before.state.hash) in (None, transcript.expected.get(Topic.SET))
+        decided = self.view.is_final(transcript.decided_in_block)
 
         if Topic.DRAW in inputs and Topic.SUM not in inputs:
             yield from self._share(transcript, Topic.DRAW, work.draw)
@@ -106,11 +120,11 @@ class _Turn:
             yield from self._endorse(transcript, Topic.REFERENCE)
             if Topic.SCORE in inputs and all(blobs[sender] in fetched for sender in transcript.passed):
                 yield from self._share(transcript, Topic.SCORE, work.score)
-            if Topic.SET in inputs and may_open:
+            if Topic.SET in inputs and decided and may_open:
                 yield from self._endorse(transcript, Topic.SET)
                 set_hash = transcript.expected[Topic.SET]
                 yield from self._certify(transcript, Topic.SET, set_hash, "fix", inputs[Topic.SET], set_hash)
-        if Topic.ABANDON in inputs:
+        if Topic.ABANDON in inputs and decided:
             yield from self._endorse(transcript, Topic.ABANDON)
             reason = transcript.expected[Topic.ABANDON]
             yield from self._certify(transcript, Topic.ABANDON, reason, "abandon", inputs[Topic.ABANDON], reason[0])
@@ -118,12 +132,16 @@ class _Turn:
             chosen = [blobs[sender] for sender in transcript.selection.chosen]
             yield from self._fetch(chosen)
             # A share outlives its block. Were that replaced, the others could fix a second set, unaware of ours.
-            if all(blob in fetched for blob in chosen) and transcript.fixed_in_block <= self.view.final_block:
+            if all(blob in fetched for blob in chosen) and self.view.is_final(transcript.fixed_in_block):
                 yield from self._share(transcript, Topic.SUM, work.add)
 
     def _vote(self, transcript: Transcript) -> Iterator[Action]:
         yield from self._fetch(transcript.sum_shares.values())
-        shares = {seat: blob for seat, blob in transcript.sum_shares.items() if blob in self.view.fetched}
+        shares = {
+            seat: blob
+            for seat, blob in transcript.sum_shares.items()
+            if blob in self.view.fetched and self.view.is_final(transcript.shared_in_block[seat])
+        }
         if len(shares) >= transcript.scheme.veil.sum_quorum:
             voting = partial(work.vote, transcript, shares)
             yield from self._say(Topic.VOTE, transcript.inputs[Topic.VOTE], voting, attempt=frozenset(shares))
@@ -165,7 +183,7 @@ class _Turn:
         """Hand a quorum's signatures to the contract: at once if we were the last seat to sign, else in our turn."""
         ledger = self.view.ledger
         signers = transcript.signers(topic, body, ledger.seats)
-        if len(signers) < ledger.terms.quorum:
+        if len(signers) < ledger.terms.quorum or self.peer.address not in ledger.seats:
             return
         all_spoke = all(seat == NOBODY or (seat, topic) in self.round.posted for seat in ledger.seats)
         not_before = 0

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Protocol
@@ -17,6 +17,7 @@ from veilsum.errors import RunError
 from veilsum.ipfs.blobs import Blobs
 from veilsum.ipfs.kubo import BlobUnavailableError
 from veilsum.peer.actions import Action, Call, Compute, Draft, Erase, Fetch, Journal, Send, View
+from veilsum.peer.decide import awaited_block
 from veilsum.runtime.clock import Clock
 from veilsum.runtime.joining import collect_viewing_keys
 from veilsum.runtime.journal import SqliteJournal
@@ -62,6 +63,7 @@ class Host:
         observer: Observer,
         clock: Clock,
         finality: Literal["finalized", "safe", "latest"],
+        pool: Callable[[int, str], Executor] = ThreadPoolExecutor,
     ) -> None:
         self._follower, self._federation, self._scheme, self._blobs = follower, follower.federation, scheme, blobs
         self._participants, self._observer, self._clock, self._finality = participants, observer, clock, finality
@@ -71,16 +73,16 @@ class Host:
         self._enter(None)
         # Work in progress, by lane: a blob, or a peer's training, or its duties, which go one at a time.
         self._running: dict[Hashable, tuple[Future[Any], Callable[[Future[Any]], None]]] = {}
-        self._fetching = ThreadPoolExecutor(_FETCH_THREADS, "fetch")
-        self._training = ThreadPoolExecutor(usable_cores() + 1, "train")
-        self._validating = ThreadPoolExecutor(usable_cores(), "validate")
+        self._fetching = pool(_FETCH_THREADS, "fetch")
+        self._training = pool(usable_cores() + 1, "train")
+        self._validating = pool(usable_cores(), "validate")
 
     @property
     def ledger(self) -> Ledger:
         return self._follower.ledger
 
     def run(self) -> None:
-        """Until the federation has ended."""
+        """Until the federation has ended, in a final block."""
         while self.step():
             pass
 
@@ -96,7 +98,11 @@ class Host:
         if self._stale:
             self.sync()
         elif self.ledger.step == events.Step.ENDED:
-            return False
+            if view.is_final(self.ledger.ended_in_block):
+                return False
+            # A reorganisation could still take the end back, and nobody would be there to reach it again.
+            self._clock.idle(now + 1)
+            self._stale = True
         elif self._running:
             wait([future for future, _ in self._running.values()], poll_s, FIRST_COMPLETED)
         elif later := [moment for _, action in wanted if (moment := _not_before(action)) > now]:
@@ -141,14 +147,17 @@ class Host:
                 collect_viewing_keys(self.ledger, peer.account, self._scheme.keyring)
             before = self._blobs.load_checkpoint(round_.checkpoint, round_.model_hash)
             self._transcript = Transcript(self._scheme, round_, before)
-        if self._transcript and self._transcript.follow().fixed_in_block > self._final_block:
+        if awaited_block(self.ledger, self._transcript and self._transcript.follow()) > self._final_block:
             final_block = self._federation.rpc.block(self._finality).number
-            # What is final now need not be what we read before, so read again.
-            self.sync()
-            if self.ledger.round is not round_:
-                return self._view()
-            self._final_block = final_block
-            self._transcript.follow()
+            if final_block > self._final_block:
+                # What is final now need not be what we read before, so read again.
+                self.sync()
+                if self.ledger.round is not round_:
+                    return self._view()
+                if self._follower.is_current(final_block):
+                    self._final_block = final_block
+                if self._transcript:
+                    self._transcript.follow()
         return View(self.ledger, self._transcript, self._fetched, self._missing, self._final_block)
 
     def _perform(self, due: Sequence[tuple[Participant, Action]]) -> None:
