@@ -15,9 +15,9 @@ def chain(final, *latest):
 
 def test_a_chain_whose_finality_is_too_slow_for_the_steps_is_refused():
     blocks = Block(36, 1000), Block(100, 1768), Block(101, 1780)
-    with pytest.raises(InputError, match="needs step_s=2304 or more"):
+    with pytest.raises(InputError, match="needs step_s=3072 or more"):
         costs.require_timely_finality(chain(*blocks), Charter())
-    costs.require_timely_finality(chain(*blocks), Charter(step_s=2304))
+    costs.require_timely_finality(chain(*blocks), Charter(step_s=3072))
 
 
 def test_a_chain_that_would_never_make_our_blocks_final_is_refused(monkeypatch):

@@ -23,7 +23,7 @@ def require_balance(rpc: Rpc, address: str, amount_wei: int, purpose: str, gas: 
 
 
 def require_timely_finality(rpc: Rpc, charter: Charter) -> None:
-    """A share of the sum waits until the set is final, and that must happen well within one step."""
+    """A step can wait twice for a block to become final, and must have time left for its work."""
     try:
         latest, final = rpc.block("latest"), rpc.block(charter.finality)
     except QueryRefusedError as error:
@@ -39,8 +39,8 @@ def require_timely_finality(rpc: Rpc, charter: Charter) -> None:
                 "wait for ever. Use `veilsum testnet`, or start anvil with --block-time or --slots-in-an-epoch 0."
             )
         time.sleep(0.5)
-    if 2 * (lag_s := latest.timestamp - final.timestamp) > charter.step_s:
+    if 3 * (lag_s := latest.timestamp - final.timestamp) > charter.step_s:
         raise InputError(
             f"Blocks here take {lag_s} s to become {charter.finality}, too long for step_s={charter.step_s}. "
-            f"The charter needs step_s={3 * lag_s} or more."
+            f"The charter needs step_s={4 * lag_s} or more."
         )
