@@ -69,14 +69,13 @@ def are_well(peers):
 
 
 class SlowChain:
-    """Blocks come only while the test waits, and are final some blocks later."""
+    """Blocks come only while the test waits. With `lagging`, they are final some blocks later."""
 
     def __init__(self, provider, federation, peers):
         self.provider, self.peers = provider, peers
         self.follower = Follower(Federation(Rpc(provider.chain_url), federation))
         provider.chain("evm_setAutomine", False)
         provider.chain("anvil_mine", FINALITY_BLOCKS)
-        provider.faults["eth_getBlockByNumber"] = self.lagging
 
     @property
     def height(self):
@@ -136,6 +135,8 @@ def test_reorganisations_and_an_outage_on_a_chain_whose_finality_lags(net, tmp_p
     assert second.address not in chain.follower.ledger.members
     chain.until(lambda ledger: has_enrolled(ledger, second), "it has staked again")
     join(third)
+    # Only now, since a peer that starts refuses a chain on which finality lags and no blocks come.
+    provider.faults["eth_getBlockByNumber"] = chain.lagging
 
     chain.until(has_update, "an update is posted")
     provider.chain("evm_mine")
