@@ -90,6 +90,7 @@ def test_members_come_and_go_by_vote_and_removal_changes_the_key(net, tmp_path):
     pause()
 
     assert api.audit(federation, home=newcomer.home).ok
+    assert api.audit(federation, home=validators[1].home).ok
     with pytest.raises(api.RunError, match="another viewing key"):
         api.export(federation, tmp_path / "stolen", home=outcast.home)
     carry(voters, "end")

@@ -86,10 +86,7 @@ def peer(
                 trainer.train_once(origin)
             return PeerResult(address, training_s=_within_deadline(time.perf_counter() - began, charter.submit_s))
 
-        try:
-            service.take_part(origin, trainer, reporter, name, addresses)
-        finally:
-            Membership.save(membership.home, membership.invitation.holding(station.keyring))
+        service.take_part(origin, trainer, reporter, name, addresses)
         ledger = follower.ledger
         if not ledger.members[service.address].active:
             _log.info("This peer is no longer a member. `veilsum withdraw` takes what it is owed.")

@@ -22,6 +22,7 @@ _REDIAL_S = 2
 
 @dataclass
 class Station:
+    membership: Membership
     kubo: Kubo
     journal_file: JournalFile
     keyring: Keyring
@@ -36,6 +37,9 @@ class Station:
             self.kubo.peer_with(others)
             self._others = others
         self.retention.sweep(ledger, self.blobs)
+        # New viewing keys are saved for `audit` and `export`, which do not unlock the member's key.
+        if any(key.secret not in self.membership.invitation.viewing_keys for key in self.keyring):
+            self.membership = Membership.save(self.membership.home, self.membership.invitation.holding(self.keyring))
 
     @contextmanager
     def staying_connected(self, *, own_node: bool) -> Iterator[None]:
@@ -85,6 +89,7 @@ def open_station(
         shutil.rmtree(cache, ignore_errors=True)
         cache.mkdir()
         retention = Retention(journal_file, kubo, membership.invitation.keep_rounds, collects=not ipfs)
-        station = Station(kubo, journal_file, keyring, Blobs(cache, keyring, kubo, retention.pinned), retention)
+        blobs = Blobs(cache, keyring, kubo, retention.pinned)
+        station = Station(membership, kubo, journal_file, keyring, blobs, retention)
         with station.staying_connected(own_node=not ipfs):
             yield station
