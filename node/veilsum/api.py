@@ -4,7 +4,7 @@ from veilsum.audit.report import AuditReport, Finding
 from veilsum.commands.audit import audit
 from veilsum.commands.create import Founded, Quote, create
 from veilsum.commands.export import export
-from veilsum.commands.governing import fund, leave, start, status, vote, withdraw
+from veilsum.commands.governing import Withdrawal, fund, leave, start, status, vote, withdraw
 from veilsum.commands.join import Joined, invite, join
 from veilsum.commands.keys import address, make_key
 from veilsum.commands.peer import PeerResult, peer
@@ -32,6 +32,7 @@ __all__ = [
     "Status",
     "Tally",
     "VeilsumError",
+    "Withdrawal",
     "address",
     "audit",
     "create",

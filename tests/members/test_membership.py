@@ -3,16 +3,26 @@
 import json
 import sqlite3
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
-from consortium import eventually, found_with, make_members
+from consortium import PASSWORD, eventually, found_with, make_members
 from federations import rpc_call
 from veilsum import api
 from veilsum.chain.federation import Federation
 from veilsum.chain.rpc import Rpc
 from veilsum.member import costs
+from veilsum.member.home import Home
+from veilsum.member.membership import Membership
+from veilsum.member.motions import post_note
+from veilsum.runtime.joining import stake
 from veilsum.testnet.local import local_testnet
+from veilsum_aggregator.encoding.keyring import Rotation
+from veilsum_aggregator.encoding.sealing import ViewingKey
+from veilsum_aggregator.model.events import Motion, MotionKind
+from veilsum_aggregator.model.notes import Ballot
+from veilsum_aggregator.model.wire import encode
 
 LISTEN = {"listen": "127.0.0.1:0"}
 
@@ -96,9 +106,9 @@ def test_members_come_and_go_by_vote_and_removal_changes_the_key(net, tmp_path):
     carry(voters, "end")
     assert {peers[member.address].result(120).model_hash for member in [*validators, newcomer]} == {status().model_hash}
     for member in [*validators, outcast, newcomer, quitter]:
-        assert api.withdraw(**member.signing) > 10**18
+        assert api.withdraw(**member.signing).amount_wei > 10**18
     assert Rpc(net.rpc_url).balance_wei(federation) == 0
-    assert api.withdraw(**founder.signing) == 0
+    assert api.withdraw(**founder.signing).amount_wei == 0
 
 
 def test_strangers_may_train_in_an_open_federation_and_a_validator_needs_no_data(net, tmp_path):
@@ -176,6 +186,69 @@ def test_an_invitation_gives_away_no_more_than_it_must(net, tmp_path, monkeypatc
     (tmp_path / "forged.json").write_text(json.dumps(forged | {"charter": forged["charter"].replace("0.1", "0.2")}))
     with pytest.raises(api.InputError, match="does not fit the federation"):
         api.join(tmp_path / "forged.json", home=host.home)
+    (tmp_path / "forged.json").write_text(json.dumps(forged | {"swarm_secret": "A" * 43 + "="}))
+    with pytest.raises(api.InputError, match="contradicts the one that you joined with"):
+        api.join(tmp_path / "forged.json", home=second.home)
+    (tmp_path / "forged.json").write_text(
+        json.dumps(forged | {"viewing_keys": ["A" * 43 + "=", *forged["viewing_keys"]]})
+    )
+    api.join(tmp_path / "forged.json", home=founder.home)
+    with pytest.raises(api.InputError, match="another viewing key"):
+        founder.serve(check=True, **LISTEN).result(120)
+    api.join(invitation, home=founder.home)
+    assert founder.serve(check=True, **LISTEN).result(120).training_s
+
     monkeypatch.setenv("VEILSUM_RPC_HEADERS", "Authorization: ours")
+    api.join(invitation, home=second.home)
+    assert Membership.find(Home.at(second.home), None).invitation.rpc.endswith("hunter2")
     with pytest.raises(api.InputError, match="your own endpoint"):
-        api.join(invitation, home=host.home)
+        api.join(invitation, home=tmp_path / "stranger")
+
+
+def staked_without_peers(net, members, **settings):
+    federation, _ = found_with(net, members, **settings)
+    followers = []
+    for member in members:
+        membership = Membership.find(Home.at(member.home), None)
+        follower, account = membership.follow(None), membership.home.unlock(PASSWORD)
+        stake(follower.federation, account, Mock(), 10**18, trains=True, name="")
+        followers.append((follower, account))
+    api.start(**members[0].signing)
+    return federation, followers
+
+
+@pytest.mark.parametrize("proposer", ["its subject", "a validator that spoils a parcel"])
+def test_a_removal_never_takes_up_a_crooked_key(net, tmp_path, proposer):
+    *honest, crook, outcast = members = make_members(tmp_path, 5, net)
+    _, signing = staked_without_peers(net, members)
+    follower, account = signing[members.index(outcast if proposer == "its subject" else crook)]
+    follower.sync()
+    crooked = ViewingKey(bytes(32))
+    box_keys = [member.box_key for member in follower.ledger.members.values()][:4]
+    parcels = Rotation.to(crooked, [*box_keys, b""]).parcels
+    if proposer != "its subject":
+        parcels = (*parcels[:3], parcels[0], b"")
+    motion = Motion(0, MotionKind.REMOVE, outcast.address, 0, 2**39, encode(Rotation(crooked.id, parcels)))
+    post_note(follower, account, Ballot(motion, follower.federation.domain.signature(account, motion)))
+    tallies = [api.vote("remove", outcast.address, **member.signing) for member in honest]
+    assert [tally.signers for tally in tallies] == [1, 2, 3]
+    assert api.vote("remove", outcast.address, **crook.signing).carried
+    follower.sync()
+    assert follower.ledger.rotations[0].key_id != crooked.id
+
+
+def test_withdrawing_winds_up_a_federation_that_everybody_has_deserted(tmp_path):
+    with local_testnet("anvil", print) as net:
+        members = make_members(tmp_path, 3, net)
+        federation, _ = staked_without_peers(net, members, max_stalls=1)
+        rpc = Rpc(net.rpc_url)
+        for member in members:
+            api.leave(**member.signing)
+        net.advance_to(rpc.block("latest").timestamp + 8 * 24 * 3600)
+        waits = 0
+        while again_in_s := api.withdraw(**members[0].signing).again_in_s:
+            net.advance_to(rpc.block("latest").timestamp + again_in_s)
+            waits += 1
+        assert (waits, api.status(home=members[0].home).step) == (2, "ended")
+        assert [api.withdraw(**member.signing).amount_wei for member in members[1:]] == [10**18] * 2
+        assert rpc.balance_wei(federation) == 0

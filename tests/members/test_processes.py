@@ -92,7 +92,7 @@ def test_peers_that_are_killed_at_random_all_end_with_the_model_on_chain(tmp_pat
         for process in running.values():
             process.terminate()
         assert [process.wait(60) for process in running.values()] == [0] * 6
-        taken = [api.withdraw(**member.signing) for member in others]
+        taken = [api.withdraw(**member.signing).amount_wei for member in others]
         assert "Withdrew" in run(founder, "withdraw")
         earned = {member["address"]: member["earned_wei"] for member in status["members"]}
         assert taken == [10**18 + earned[member.address] for member in others]

@@ -123,7 +123,7 @@ def test_reorganisations_and_an_outage_on_a_chain_whose_finality_lags(net, tmp_p
         chain.until(lambda ledger: has_enrolled(ledger, member), "it has enrolled", empty_blocks=False)
 
     def has_enrolled(ledger, member):
-        return member.address in ledger.members and ledger.members[member.address].addresses
+        return member.address in ledger.members and ledger.members[member.address].whereabouts.addresses
 
     def has_update(ledger):
         return ledger.round and any(topic == Topic.UPDATE for _, topic in ledger.round.posted)

@@ -5,29 +5,11 @@ from contextlib import suppress
 from typing import Annotated
 
 import msgspec
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.keywrap import InvalidUnwrap, aes_key_unwrap, aes_key_wrap
 
-from veilsum_aggregator.encoding.sealing import OtherKeyError, ViewingKey
+from veilsum_aggregator.encoding.sealing import OtherKeyError, ViewingKey, derive
 from veilsum_aggregator.model.messages import Record
-
-_SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
-_PURPOSE = b"veilsum/1/viewing key"
-
-
-def seal_parcel(contents: bytes, public_key: bytes, purpose: bytes) -> bytes:
-    """It is empty if the recipient announced no usable key."""
-    with suppress(ValueError):
-        return _SUITE.encrypt(contents, X25519PublicKey.from_public_bytes(public_key), purpose)
-    return b""
-
-
-def open_parcel(parcel: bytes, private_key: bytes, purpose: bytes) -> bytes:
-    """It is empty if the parcel was not for us."""
-    with suppress(InvalidTag, ValueError):
-        return _SUITE.decrypt(parcel, X25519PrivateKey.from_private_bytes(private_key), purpose)
-    return b""
 
 
 class Rotation(Record, frozen=True):
@@ -38,11 +20,29 @@ class Rotation(Record, frozen=True):
 
     @classmethod
     def to(cls, key: ViewingKey, box_keys: Sequence[bytes]) -> "Rotation":
-        return cls(key.id, tuple(seal_parcel(key.secret, box_key, _PURPOSE) for box_key in box_keys))
+        """The same key gives the same parcels, so whoever opens one can check all the others."""
+        return cls(key.id, tuple(_parcel(key, box_key) for box_key in box_keys))
 
     def open(self, member: int, box_key: bytes) -> ViewingKey | None:
-        secret = open_parcel(self.parcels[member], box_key, _PURPOSE) if member < len(self.parcels) else b""
-        return ViewingKey(secret) if len(secret) == 32 and ViewingKey(secret).id == self.key_id else None
+        with suppress(IndexError, ValueError, InvalidUnwrap):
+            sender, wrapped = self.parcels[member][:32], self.parcels[member][32:]
+            key = ViewingKey(aes_key_unwrap(_wrapping_key(box_key, sender, sender), wrapped))
+            return key if key.id == self.key_id and len(key.secret) == 32 else None
+        return None
+
+
+def _parcel(key: ViewingKey, box_key: bytes) -> bytes:
+    """It is empty if the member announced no usable key."""
+    ephemeral = derive(key.secret, "rotation sender", box_key)
+    sender = X25519PrivateKey.from_private_bytes(ephemeral).public_key().public_bytes_raw()
+    with suppress(ValueError):
+        return sender + aes_key_wrap(_wrapping_key(ephemeral, box_key, sender), key.secret)
+    return b""
+
+
+def _wrapping_key(own: bytes, other: bytes, sender: bytes) -> bytes:
+    shared = X25519PrivateKey.from_private_bytes(own).exchange(X25519PublicKey.from_public_bytes(other))
+    return derive(shared, "rotation parcel", sender)
 
 
 class Keyring:

@@ -15,6 +15,7 @@ class Whereabouts(Record, frozen=True, tag="whereabouts"):
     """Where a member's IPFS node and its relays are. It replaces the member's last one."""
 
     addresses: Annotated[tuple[_Multiaddr, ...], msgspec.Meta(max_length=MAX_ADDRESSES)]
+    relays: Annotated[tuple[_Multiaddr, ...], msgspec.Meta(max_length=MAX_ADDRESSES)]
 
 
 class Ballot(Record, frozen=True, tag="ballot"):

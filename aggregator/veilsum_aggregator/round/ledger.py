@@ -13,6 +13,7 @@ from veilsum_aggregator.model.wire import MalformedError, decode, digest
 from veilsum_aggregator.veils.pieces import Ceremony, Handover, Term
 
 _BALLOTS_KEPT = 8
+_NOWHERE = Whereabouts((), ())
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Member:
     seat_key: bytes = b""  # the newest that it announced
     box_key: bytes = b""
     name: str = ""
-    addresses: tuple[str, ...] = ()
+    whereabouts: Whereabouts = _NOWHERE
     ballots: tuple[Ballot, ...] = ()  # its latest, since the last motion was carried
     active: bool = True
     noted_at: int = 0
@@ -86,6 +87,10 @@ class Ledger:
     def seats(self) -> tuple[str, ...]:
         return self.ceremony.term.seats if self.ceremony else ()
 
+    @property
+    def validators(self) -> int:
+        return sum(member.validator and member.active for member in self.members.values())
+
     def apply(self, entry: Entry) -> None:
         if self.round is not None:
             self.round.log.append(entry)
@@ -134,8 +139,8 @@ class Ledger:
     def _note(self, member: Member, body: bytes) -> None:
         with suppress(MalformedError):
             match decode(body, Note).says:
-                case Whereabouts(addresses=addresses):
-                    member.addresses = addresses
+                case Whereabouts() as whereabouts:
+                    member.whereabouts = whereabouts
                 case Ballot() as ballot if member.validator:
                     member.ballots = (*member.ballots, ballot)[-_BALLOTS_KEPT:]
 

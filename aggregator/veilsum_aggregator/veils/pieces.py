@@ -16,13 +16,15 @@ validator that erases an old seat key can no longer open that term's keys from t
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
 import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
-from veilsum_aggregator.encoding.keyring import open_parcel, seal_parcel
 from veilsum_aggregator.encoding.sealing import derive
 from veilsum_aggregator.model.interfaces import Entropy, Seat
 from veilsum_aggregator.model.messages import Record
@@ -31,6 +33,7 @@ from veilsum_aggregator.model.wire import Bytes32, MalformedError, digest
 QUORUMS = {2: 2, 3: 3, 4: 4, 5: 4}  # by the number of seats
 KEY_BYTES = 32
 _MAX_KEYS = 20  # five dealers' candidates for the four pieces that a seat holds
+_SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 _SEED_BYTES = 1 + KEY_BYTES  # the piece, then its secret
 _SEALING_BYTES = 48
 _Parcel = Annotated[bytes, msgspec.Meta(max_length=_MAX_KEYS * _SEED_BYTES + _SEALING_BYTES)]
@@ -100,15 +103,29 @@ class Term:
 
     def _hand_over(self, candidates: Sequence[_Candidate]) -> Handover:
         parcels = [
-            seal_parcel(b"".join(seed for seed, _, (piece, _) in candidates if piece != seat), seat_key, self.inputs)
+            _seal_parcel(b"".join(seed for seed, _, (piece, _) in candidates if piece != seat), seat_key, self.inputs)
             for seat, seat_key in enumerate(self.seat_keys)
         ]
         return Handover(tuple(candidate.claim for candidate in candidates), tuple(parcels))
 
     def _open(self, handover: Handover, seat: int, seat_key: bytes) -> dict[tuple[int, bytes], _Candidate]:
-        contents = open_parcel(handover.parcels[seat], seat_key, self.inputs) if seat < len(handover.parcels) else b""
+        contents = _open_parcel(handover.parcels[seat], seat_key, self.inputs) if seat < len(handover.parcels) else b""
         seeds = (contents[end - _SEED_BYTES : end] for end in range(_SEED_BYTES, len(contents) + 1, _SEED_BYTES))
         return {candidate.claim: candidate for candidate in map(self._grow, seeds)}
+
+
+def _seal_parcel(contents: bytes, public_key: bytes, purpose: bytes) -> bytes:
+    """It is empty if the recipient announced no usable key."""
+    with suppress(ValueError):
+        return _SUITE.encrypt(contents, X25519PublicKey.from_public_bytes(public_key), purpose)
+    return b""
+
+
+def _open_parcel(parcel: bytes, private_key: bytes, purpose: bytes) -> bytes:
+    """It is empty if the parcel was not for us."""
+    with suppress(InvalidTag, ValueError):
+        return _SUITE.decrypt(parcel, X25519PrivateKey.from_private_bytes(private_key), purpose)
+    return b""
 
 
 class Ceremony:

@@ -139,9 +139,13 @@ def fund(password_file: str | None, **options: Any) -> None:
 def withdraw(password_file: str | None, **options: Any) -> None:
     from veilsum.commands.governing import withdraw
 
-    taken_wei = withdraw(password=password(password_file), **options)
+    taken = withdraw(password=password(password_file), **options)
     unbonding = "A stake comes free once the charter's unbonding_s has passed since you left or the federation ended."
-    say([f"Withdrew {ether(taken_wei)}." if taken_wei else "Nothing is due now.", unbonding])
+    say([f"Withdrew {ether(taken.amount_wei)}." if taken.amount_wei else "Nothing is due now.", unbonding])
+    if taken.again_in_s:
+        say(
+            [f"No peer is running, so this moved the federation a step toward its end. Repeat in {taken.again_in_s} s."]
+        )
 
 
 def leave(password_file: str | None, **options: Any) -> None:

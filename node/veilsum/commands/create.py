@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from veilsum.chain.federation import Federation
+from veilsum.chain.follower import Follower
 from veilsum.chain.rpc import Rpc
 from veilsum.charter.meaning import guarantee_of, terms_of
 from veilsum.charter.reading import make_charter
@@ -116,6 +117,7 @@ def create(
             FORMAT_VERSION,
             federation.address,
             endpoint.chain_id,
+            Follower(federation).created_in,
             rpc,
             swarm_secret,
             agreed.keep_rounds,
@@ -125,13 +127,13 @@ def create(
         membership = Membership.save(place, ours)
         if not ipfs:
             repo.rename(membership.node_folder("peer"))
-    ours.shareable(for_relay=False).write(invitation, replace=False)
     try:
         invite(federation, founder, others)
         federation.transact(founder, "fund", quote.pool_wei, value_wei=quote.pool_wei)
-    except ServiceError as error:
+        ours.shareable(for_relay=False).write(invitation, replace=False)
+    except (ServiceError, OSError) as error:
         raise ServiceError(
             f"The federation is at {federation.address}, but is not ready: {error} "
-            "`veilsum status` shows who is admitted, and `veilsum fund` fills the pool."
+            "`veilsum status` shows who is admitted, `veilsum fund` fills the pool, and `veilsum invite` invites."
         ) from error
     return Founded(federation.address, str(invitation), quote)

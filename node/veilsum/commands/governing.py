@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
+import msgspec
 from eth_account.signers.local import LocalAccount
 
 from veilsum.chain.federation import RevertedError
@@ -25,6 +26,11 @@ _KINDS = {
     "end": MotionKind.END,
 }
 _NUMBERS = {MotionKind.EXTEND: ("rounds", 100_000), MotionKind.PAUSE: ("seconds", 365 * 24 * 3600)}
+
+
+class Withdrawal(msgspec.Struct, frozen=True):
+    amount_wei: int
+    again_in_s: int | None = None  # if it moved a deserted federation on, when that can be done next
 
 
 class Where(TypedDict, total=False):
@@ -60,7 +66,7 @@ def start(*, password: str, **where: Unpack[Where]) -> None:
     ledger = follower.ledger
     if account.address.lower() != ledger.created.founder or ledger.step != Step.FORMING:
         raise InputError("Only the founder can start a federation, and only while it is forming. See `veilsum status`.")
-    if sum(member.validator and member.active for member in ledger.members.values()) < ledger.terms.seats:
+    if ledger.validators < ledger.terms.seats:
         raise InputError(f"Fewer validators have joined than the {ledger.terms.seats} seats need. Wait for them.")
     follower.federation.transact(account, "start")
 
@@ -76,22 +82,19 @@ def fund(amount_wei: int, *, password: str, **where: Unpack[Where]) -> None:
     follower.federation.transact(account, "fund", amount_wei, value_wei=amount_wei)
 
 
-def withdraw(*, password: str, **where: Unpack[Where]) -> int:
-    """Take rewards, an unbonded stake and any refund, and return the wei taken. It may be none yet."""
+def withdraw(*, password: str, **where: Unpack[Where]) -> Withdrawal:
+    """Take rewards, an unbonded stake and any refund. It also moves on a federation that no peer attends to."""
     follower, account = _signing(password, where)
-    taken = []
-
-    def note(entry: Entry) -> None:
-        if isinstance(entry.event, Withdrawn) and entry.event.member == account.address.lower():
-            taken.append(entry.event.amount_wei)
-
-    try:
-        follower.federation.transact(account, "withdraw")
-    except RevertedError as error:
-        if "NothingToWithdraw" not in str(error):
-            raise
-    follower.sync(note)
-    return sum(taken)
+    amount_wei, ledger = _take(follower, account), follower.ledger
+    # Its end frees the pool and the seats' stakes, and only a deadline can end it.
+    overdue_s = follower.federation.rpc.block("latest").timestamp - ledger.deadline
+    if ledger.step == Step.ENDED or overdue_s <= ledger.terms.step_s:
+        return Withdrawal(amount_wei)
+    follower.federation.transact(account, "moveOn")
+    follower.sync()
+    if follower.ledger.ending is not None:
+        return Withdrawal(amount_wei + _take(follower, account))
+    return Withdrawal(amount_wei, follower.ledger.deadline + ledger.terms.step_s + 1 - follower.latest_at)
 
 
 def leave(*, password: str, **where: Unpack[Where]) -> int:
@@ -112,3 +115,19 @@ def _signing(password: str, where: Where) -> tuple[Follower, LocalAccount]:
     membership = _membership(where)
     account = membership.home.unlock(password)
     return membership.follow(where.get("rpc")), account
+
+
+def _take(follower: Follower, account: LocalAccount) -> int:
+    taken = []
+
+    def note(entry: Entry) -> None:
+        if isinstance(entry.event, Withdrawn) and entry.event.member == account.address.lower():
+            taken.append(entry.event.amount_wei)
+
+    try:
+        follower.federation.transact(account, "withdraw")
+    except RevertedError as error:
+        if "NothingToWithdraw" not in str(error):
+            raise
+    follower.sync(note)
+    return sum(taken)

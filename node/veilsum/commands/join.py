@@ -1,6 +1,7 @@
 """`veilsum join` and `veilsum invite`."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -24,6 +25,9 @@ class Joined(msgspec.Struct, frozen=True):
 def join(invitation: str | Path, *, rpc: str | None = None, home: str | Path | None = None) -> Joined:
     """Check an invitation against the chain, and keep it. Nothing is spent until `peer` stakes."""
     place, invited = Home.at(home), Invitation.read(Path(invitation))
+    if not rpc:
+        with suppress(InputError):  # joining again, for newer keys, keeps our own endpoint
+            rpc = Membership.find(place, invited.federation).invitation.rpc
     # Our headers must not go to a URL that somebody else chose.
     if not rpc and (not invited.rpc or os.environ.get("VEILSUM_RPC_HEADERS")):
         raise InputError(f"Give your own endpoint for chain {invited.chain_id} with --rpc URL.")

@@ -19,6 +19,7 @@ from veilsum.member.station import open_station
 from veilsum.member.status import waiting_for
 from veilsum_aggregator.model.events import Ending
 from veilsum_aggregator.model.messages import MAX_NAME_LENGTH
+from veilsum_aggregator.model.notes import MAX_ADDRESSES, Whereabouts
 
 _log = logging.getLogger(__name__)
 
@@ -70,12 +71,14 @@ def peer(
         nullcontext() if metrics_port is None else reporter.serving(metrics_port),
         open_station(membership, "peer", ipfs, listen, _log.info) as station,
     ):
-        station.relays = [*relays, *membership.relay_addresses()]
-        addresses = [*station.relays, *station.addresses(announce)]
+        if relays:
+            membership.keep_relay_addresses(list(relays))
+        station.relays = membership.relay_addresses()
+        ours = Whereabouts(tuple(station.addresses(announce)[:MAX_ADDRESSES]), tuple(station.relays[:MAX_ADDRESSES]))
         service = Service(account, follower, charter, station)
         service.check_standing(has_data=trainer is not None)
         if not ipfs:  # members may share a node that they name, or have connected theirs already
-            service.check_reach(addresses)
+            service.check_reach(ours)
         origin = service.origin()
         if trainer:
             trainer.rehearse(origin)
@@ -86,7 +89,7 @@ def peer(
                 trainer.train_once(origin)
             return PeerResult(address, training_s=_within_deadline(time.perf_counter() - began, charter.submit_s))
 
-        service.take_part(origin, trainer, reporter, name, addresses)
+        service.take_part(origin, trainer, reporter, name, ours)
         ledger = follower.ledger
         if not ledger.members[service.address].active:
             _log.info("This peer is no longer a member. `veilsum withdraw` takes what it is owed.")

@@ -52,7 +52,8 @@ class Blobs:
         """Make sure that the folder holds the blob, or raise BlobUnavailableError."""
         if blob in self._verified:
             return
-        if self._path(blob).exists():
+        # The file may have come under another CID, which leaves this one unpinned.
+        if self._path(blob).exists() and not self._on_pin:
             self._verify_file(blob)
         else:
             self._download(blob)

@@ -1,5 +1,6 @@
 """All that a newcomer needs to find a federation and read it. It holds keys, so it is a secret."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -23,6 +24,7 @@ class _Versioned(msgspec.Struct, frozen=True):
 class Invitation(_Versioned, frozen=True):
     federation: Annotated[str, msgspec.Meta(pattern=r"\A0x[0-9a-f]{40}\Z")]
     chain_id: int
+    created_in: str  # the transaction
     rpc: str
     swarm_secret: Bytes32
     keep_rounds: Annotated[int, msgspec.Meta(ge=2)]
@@ -46,7 +48,7 @@ class Invitation(_Versioned, frozen=True):
 
     def joined_with(self, later: "Invitation") -> "Invitation":
         """The later one, but no key is ever dropped."""
-        keys = tuple(dict.fromkeys((*self.viewing_keys, *later.viewing_keys)))
+        keys = tuple(dict.fromkeys((*later.viewing_keys, *self.viewing_keys)))
         return msgspec.structs.replace(later, viewing_keys=keys, charter=later.charter or self.charter)
 
     def write(self, path: Path, *, replace: bool) -> None:
@@ -69,5 +71,7 @@ class Invitation(_Versioned, frozen=True):
 
 
 def require_new_file(path: Path) -> None:
-    if path.exists() or not path.absolute().parent.is_dir():
-        raise InputError(f"Cannot write the invitation to {path}. Give -o a new file in a folder that exists.")
+    if path.exists() or not os.access(path.absolute().parent, os.W_OK | os.X_OK):
+        raise InputError(
+            f"Cannot write the invitation to {path}. Give -o a new file in a folder that you may write to."
+        )

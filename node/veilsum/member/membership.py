@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -50,10 +51,15 @@ class Membership:
         folder = home.subfolder("federations") / invitation.federation
         if (folder / _INVITATION).exists():
             before = Invitation.read(folder / _INVITATION)
-            if before.swarm_secret == invitation.swarm_secret:
+            if before.created_in != invitation.created_in:  # the same address again, as on a testnet made anew
+                with cls(home, folder, before).alone("peer"):
+                    folder.rename(folder.with_name(f"{folder.name}.replaced-{time.time_ns()}"))
+            elif before.swarm_secret != invitation.swarm_secret:
+                raise InputError(
+                    "This invitation contradicts the one that you joined with. Ask another member for one."
+                )
+            else:
                 invitation = before.joined_with(invitation)
-            else:  # the same address on another chain, as after a testnet is made anew
-                folder.rename(folder.with_name(f"{folder.name}.replaced-{time.time_ns()}"))
         folder.mkdir(0o700, exist_ok=True)
         invitation.write(folder / _INVITATION, replace=True)
         return cls(home, folder, invitation)
@@ -70,7 +76,7 @@ class Membership:
         return self.folder / f"{role}-ipfs"
 
     def relay_addresses(self) -> list[str]:
-        """Of a relay that has run from this home."""
+        """Of a relay that has run from this home, or that `peer` was last given."""
         return (self.folder / _RELAY).read_text().split() if (self.folder / _RELAY).exists() else []
 
     def keep_relay_addresses(self, addresses: list[str]) -> None:
@@ -107,7 +113,12 @@ def follow(home: Home, invitation: Invitation, rpc: str | None) -> Follower:
             f"The RPC URL is for chain {endpoint.chain_id}, but the federation is on chain {invitation.chain_id}. "
             "Give that chain's URL with --rpc."
         )
-    return Follower(Federation(endpoint, invitation.federation))
+    follower = Follower(Federation(endpoint, invitation.federation))
+    if follower.created_in != invitation.created_in:
+        raise InputError(
+            f"The contract at {invitation.federation} is not the one invited to. Ask for a new invitation."
+        )
+    return follower
 
 
 def charter_in(invitation: Invitation, ledger: Ledger) -> Charter:
@@ -118,4 +129,7 @@ def charter_in(invitation: Invitation, ledger: Ledger) -> Charter:
 
 
 def everybodys_addresses(ledger: Ledger) -> list[str]:
-    return [address for member in ledger.members.values() if member.active for address in member.addresses]
+    """Each member's first, then each one's second, so that nobody can crowd another's out. Relays outlast members."""
+    lists = [m.whereabouts.relays for m in ledger.members.values()]
+    lists += [m.whereabouts.addresses for m in ledger.members.values() if m.active]
+    return [address for rank in zip_longest(*lists) for address in rank if address]

@@ -29,7 +29,7 @@ class Tally:
 
 
 def signers_needed(ledger: Ledger) -> int:
-    validators = sum(member.validator and member.active for member in ledger.members.values())
+    validators = ledger.validators
     return max(-(-2 * validators // 3), ledger.terms.seats // 2 + 1)
 
 
@@ -65,7 +65,9 @@ def vote(follower: Follower, account: LocalAccount, kind: MotionKind, subject: s
         same = (motion.kind, motion.subject, motion.value) == (kind, subject, value)
         return same and (_is_fair_rotation(ledger, account, motion) if changes_key else not motion.data)
 
-    matching = {motion: signatures for motion, signatures in open_motions(follower, now).items() if is_ours(motion)}
+    # Whoever proposes a removal knows the new key, so its subject's own proposal is never taken up.
+    proposed = open_motions(follower, now).items()
+    matching = {motion: signers for motion, signers in proposed if signers.keys() != {subject} and is_ours(motion)}
     if matching:
         motion, signatures = max(matching.items(), key=lambda pair: len(pair[1]))
     else:
@@ -89,15 +91,13 @@ def _box_keys(ledger: Ledger, left_out: str) -> list[bytes]:
 
 
 def _is_fair_rotation(ledger: Ledger, account: LocalAccount, motion: Motion) -> bool:
-    """Whether the new key reaches us, and is addressed to exactly those who stay."""
+    """Whether the new key reaches exactly those who stay."""
     try:
         rotation = decode(motion.data, Rotation)
     except MalformedError:
         return False
-    due = Rotation.to(ViewingKey(bytes(32)), _box_keys(ledger, motion.subject))
-    ours = rotation.open(ledger.members[account.address.lower()].number, box_key(account))
-    addressed = list(map(len, rotation.parcels)) == list(map(len, due.parcels))
-    return addressed and (ours is not None or motion.subject == account.address.lower())
+    key = rotation.open(ledger.members[account.address.lower()].number, box_key(account))
+    return key is not None and rotation == Rotation.to(key, _box_keys(ledger, motion.subject))
 
 
 def _require_sensible(ledger: Ledger, voter: str, kind: MotionKind, subject: str) -> None:
@@ -107,6 +107,8 @@ def _require_sensible(ledger: Ledger, voter: str, kind: MotionKind, subject: str
     if ledger.step in (Step.FORMING, Step.ENDED):
         stage = "has not started" if ledger.step == Step.FORMING else "has ended"
         raise InputError(f"The federation {stage}, so it takes no motions. See `veilsum status`.")
+    if subject == voter:
+        raise InputError("A validator does not vote on itself. `veilsum leave` gives up membership.")
     known = subject in ledger.members or subject in ledger.admitted
     if kind in (MotionKind.ADMIT_TRAINER, MotionKind.ADMIT_VALIDATOR) and known:
         raise InputError(f"{subject} was admitted before, and an address is admitted only once. It needs a new key.")

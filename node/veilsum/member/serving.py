@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -31,7 +30,7 @@ from veilsum.runtime.journal import SqliteJournal
 from veilsum_aggregator.encoding.sealing import OtherKeyError
 from veilsum_aggregator.model.events import Step
 from veilsum_aggregator.model.interfaces import Trainer
-from veilsum_aggregator.model.notes import MAX_ADDRESSES, Whereabouts
+from veilsum_aggregator.model.notes import Whereabouts
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
 from veilsum_aggregator.round.ledger import Ledger
@@ -72,15 +71,19 @@ class Service:
             raise InputError("This peer trains, so it needs its data. Give --data.")
         if has_data and member and not member.trains:
             raise InputError("This peer joined as a validator with no data, and stays one. Leave --data out.")
+        if member:  # it has staked, and must ride out a slow chain or dear gas rather than refuse to start
+            return
         costs.require_timely_finality(rpc, self.charter)
         gas = _ROUNDS_OF_GAS * (costs.TRAINER_GAS + costs.SEAT_GAS * validator)
-        due_wei = 0 if member else ledger.terms.stake_wei + ledger.terms.note_fee_wei
+        due_wei = ledger.terms.stake_wei + ledger.terms.note_fee_wei
         costs.require_balance(rpc, self.address, due_wei, "its stake", gas)
 
-    def check_reach(self, ours: Sequence[str]) -> None:
+    def check_reach(self, ours: Whereabouts) -> None:
         """Newcomers fetch the first model from the founder, so somebody must be able to connect to somebody."""
         ledger = self.follower.ledger
-        if self.address == ledger.created.founder and not any(map(is_dialable, [*ours, *everybodys_addresses(ledger)])):
+        others = [m.whereabouts for address, m in ledger.members.items() if m.active and address != self.address]
+        known = [address for place in (ours, *others) for address in (*place.addresses, *place.relays)]
+        if self.address == ledger.created.founder and not any(map(is_dialable, known)):
             raise InputError(
                 "No other member could reach this peer to fetch the first model. Give --listen HOST:PORT, "
                 "or start `veilsum relay` somewhere and give its address with --relay."
@@ -103,9 +106,9 @@ class Service:
                 raise InputError(_NEEDS_KEY) from error
         return state
 
-    def _enrol(self, name: str, addresses: Sequence[str], *, trains: bool) -> Ledger:
+    def _enrol(self, name: str, whereabouts: Whereabouts, *, trains: bool) -> Ledger:
         """Stake and say where we are, unless that is done. It is safe to repeat. Returns the ledger that shows it."""
-        follower, whereabouts = self.follower, tuple(addresses[:MAX_ADDRESSES])
+        follower = self.follower
         follower.sync()
         if self.address not in follower.ledger.members:
             stake_wei = follower.ledger.terms.stake_wei
@@ -115,15 +118,15 @@ class Service:
         member = follower.ledger.members.get(self.address)
         if member is None:
             raise ServiceError("The endpoint does not show our stake yet.")
-        if member.active and member.addresses != whereabouts and follower.ledger.step != Step.ENDED:
-            post_note(follower, self.account, Whereabouts(whereabouts))
+        if member.active and member.whereabouts != whereabouts and follower.ledger.step != Step.ENDED:
+            post_note(follower, self.account, whereabouts)
         return follower.ledger
 
     def take_part(
-        self, origin: State, trainer: Trainer | None, reporter: Reporter, name: str, addresses: Sequence[str]
+        self, origin: State, trainer: Trainer | None, reporter: Reporter, name: str, whereabouts: Whereabouts
     ) -> None:
         """Enrol, and work until the federation ends or we are no longer in it."""
-        enrol = partial(self._enrol, name, addresses, trains=trainer is not None)
+        enrol = partial(self._enrol, name, whereabouts, trains=trainer is not None)
         enrolled_in = patiently(enrol)
         scheme = scheme_of(self.charter, origin, self.station.keyring)
         us = Participant(self.account, self._journal(), partial(decide, Peer(self.address, trainer, os.urandom)))
@@ -171,7 +174,8 @@ class Service:
         self.station.tend(ledger)
         try:
             state = blobs.load_checkpoint(checkpoint, model_hash).state
-            blobs.load(ledger.created.charter)  # pinned for auditors
+            # This pins it for auditors, and shows that our first key is the founding one.
+            blobs.under(self.station.keyring.key()).load(ledger.created.charter)
         except BlobUnavailableError as error:
             connected = len(self.station.kubo.connected())
             raise BlobUnavailableError(

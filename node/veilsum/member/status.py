@@ -108,6 +108,8 @@ def waiting_for(ledger: Ledger) -> Waiting:
         return Waiting(_ENDINGS[ledger.ending])
     if ledger.step == Step.FORMING and ledger.admitted:
         return Waiting("Those who were admitted have yet to join, with `veilsum peer`.", tuple(ledger.admitted))
+    if ledger.step == Step.FORMING and ledger.validators < ledger.terms.seats:
+        return Waiting("Too few validators are left to start, so the federation ends at its deadline.")
     if ledger.step == Step.FORMING:
         return Waiting("All have joined, and the founder's peer has yet to start.", (ledger.created.founder,))
     if ledger.round is None:

@@ -36,7 +36,8 @@ def decide(peer: Peer, view: View, journal: Journal) -> list[Action]:
         return actions
     if member and ledger.round and (member.active or peer.address in ledger.seats):
         actions += _Turn(peer, view, ledger.round, journal).actions()
-    if ledger.step == Step.FORMING and peer.address == ledger.created.founder and not ledger.admitted:
+    founding = ledger.step == Step.FORMING and peer.address == ledger.created.founder
+    if founding and not ledger.admitted and ledger.validators >= ledger.terms.seats:
         actions.append(Call("start", ()))
     # In turns, so that a late step does not cost every member a transaction.
     turn_s = (member.number % _TURNS if member else _TURNS) * ledger.terms.step_s // _GRACES_PER_STEP

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from veilsum.errors import InputError
+from veilsum.errors import InputError, ServiceError
 from veilsum.peer.actions import Draft
 from veilsum_aggregator.model.events import Outcome
 from veilsum_aggregator.model.messages import Message
@@ -39,11 +39,17 @@ class JournalFile:
         path.touch(0o600)
         self._lock = threading.Lock()
         self._db = sqlite3.connect(path, check_same_thread=False)
-        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;")
-        version = self.rows("PRAGMA user_version")[0][0]
-        if version == 0:
-            self._db.executescript(_SCHEMA)
-        elif version != FORMAT_VERSION:
+        try:
+            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;")
+            if (version := self.rows("PRAGMA user_version")[0][0]) == 0:
+                self._db.executescript(_SCHEMA)
+        except sqlite3.Error as error:
+            self.close()
+            raise ServiceError(
+                f"Cannot use the journal {path}: {error}. If the disk is full, free some. If the file is damaged, "
+                "wait until the round in progress is over, and then move it away."
+            ) from error
+        if version not in (0, FORMAT_VERSION):
             self.close()
             raise InputError(f"{path} has format version {version}, from a later release. Upgrade Veilsum.")
 

@@ -22,6 +22,13 @@ _POLL_S = 0.005
 _LOG_TAIL_CHARACTERS = 2000
 
 
+def inherited_environment() -> dict[str, str]:
+    """What another program may see of ours."""
+    return {
+        name: value for name, value in os.environ.items() if name not in ("VEILSUM_PASSWORD", "VEILSUM_RPC_HEADERS")
+    }
+
+
 @dataclass(frozen=True)
 class Service:
     name: str
@@ -85,7 +92,7 @@ class ProcessGroup:
             with log_path.open("wb") as log:
                 process = subprocess.Popen(
                     command,
-                    env={**os.environ, "TMPDIR": str(self.folder), "NO_COLOR": "1", **environment},
+                    env={**inherited_environment(), "TMPDIR": str(self.folder), "NO_COLOR": "1", **environment},
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

@@ -17,6 +17,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from veilsum.errors import ServiceError
+from veilsum.testnet.processes import inherited_environment
 
 Progress = Callable[[str], None]
 Program = Literal["node", "ganache", "anvil", "kubo"]
@@ -192,7 +193,7 @@ def _run_installer(command: Sequence[str | Path], environment: Mapping[str, str]
     try:
         subprocess.run(
             command,
-            env={**os.environ, **environment},
+            env={**inherited_environment(), **environment},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
