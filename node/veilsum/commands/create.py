@@ -3,7 +3,6 @@
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, nullcontext
 from pathlib import Path
 
 import msgspec
@@ -16,13 +15,11 @@ from veilsum.charter.reading import make_charter
 from veilsum.commands.settings import MAX_PEERS, MAX_VALIDATORS, charter_settings
 from veilsum.errors import InputError, ServiceError
 from veilsum.ipfs.blobs import Blobs
-from veilsum.ipfs.kubo import Kubo
 from veilsum.member import costs
 from veilsum.member.home import Home, parse_address
 from veilsum.member.invitation import FORMAT_VERSION, Invitation, require_new_file
-from veilsum.member.membership import Membership
+from veilsum.member.membership import Membership, open_node
 from veilsum.runtime.joining import invite
-from veilsum.testnet.ipfs_node import own_node
 from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.encoding.sealing import ViewingKey
 from veilsum_aggregator.model.state import Checkpoint
@@ -105,10 +102,7 @@ def create(
     # The node's lasting folder is named after the contract, which needs the CIDs first.
     with tempfile.TemporaryDirectory(dir=place.subfolder("federations")) as staging:
         repo = Path(staging, "ipfs")
-        with (
-            nullcontext(ipfs) if ipfs else own_node(repo, swarm_secret, None, progress) as api,
-            closing(Kubo(api)) as kubo,
-        ):
+        with open_node(ipfs, repo, swarm_secret, None, progress) as kubo:
             blobs = Blobs(Path(staging), Keyring([key]), kubo)
             published = agreed.hash, blobs.store(agreed.encode())
             model = origin.hash, blobs.store(Checkpoint(origin).encode())

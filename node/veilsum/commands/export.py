@@ -28,17 +28,16 @@ def export(
             ledger = record.empty_ledger()
             for log in record.logs:
                 ledger.apply(log.entry())
-            charter, created = record.charter(ledger.created), ledger.created
-            origin = record.blobs.load_checkpoint(created.checkpoint, created.model_hash).state
+            charter = record.charter(ledger.created)
             state = record.blobs.load_checkpoint(ledger.checkpoint, ledger.model_hash).state
     except MalformedError as error:
         raise RunError(f"The record cannot be read: {error}. `veilsum audit` says more.") from error
-    write_model(output, charter, origin, state, record.domain.address)
+    write_model(output, charter, ledger.created.model_hash, state, record.domain.address)
     return state.hash.hex()
 
 
-def write_model(output: Path, charter: Charter, origin: State, state: State, federation: str) -> None:
-    if state.hash == origin.hash or state.facts.get("steps") == 0:
+def write_model(output: Path, charter: Charter, origin_hash: bytes, state: State, federation: str) -> None:
+    if state.hash == origin_hash or state.facts.get("steps") == 0:
         raise RunError("The federation has finished no round, so it has no model yet. `veilsum audit` says more.")
     staged = output.with_name(f".{output.name}.{os.getpid()}.partial")
     try:

@@ -96,7 +96,7 @@ def peer(
             return PeerResult(address)
         ending = waiting_for(ledger).why
         model = membership.folder / "model.safetensors"
-        write_model(model, charter, origin, service.last_state(), address)
+        write_model(model, charter, ledger.created.model_hash, service.last_state(), address)
         _log.info("%s The model, with hash %s, is in %s", ending, ledger.model_hash.hex(), model)
         time.sleep(linger_s)  # others may have yet to fetch the last model from us
     if ledger.ending == Ending.STALLED:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -82,15 +82,10 @@ class Membership:
     def keep_relay_addresses(self, addresses: list[str]) -> None:
         write_private(self.folder / _RELAY, "\n".join(addresses).encode(), replace=True)
 
-    @contextmanager
-    def node(self, ipfs: str | None, listen: str | None, progress: Progress, role: str = "peer") -> Iterator[Kubo]:
-        """The Kubo that the user named, or else our own."""
-        secret = self.invitation.swarm_secret
-        with (
-            nullcontext(ipfs) if ipfs else own_node(self.node_folder(role), secret, listen, progress) as api,
-            closing(Kubo(api)) as kubo,
-        ):
-            yield kubo
+    def node(
+        self, ipfs: str | None, listen: str | None, progress: Progress, role: str = "peer"
+    ) -> AbstractContextManager[Kubo]:
+        return open_node(ipfs, self.node_folder(role), self.invitation.swarm_secret, listen, progress)
 
     @contextmanager
     def alone(self, role: str) -> Iterator[None]:
@@ -104,6 +99,18 @@ class Membership:
             yield
         finally:
             lock.release()
+
+
+@contextmanager
+def open_node(
+    ipfs: str | None, repo: Path, swarm_secret: bytes, listen: str | None, progress: Progress
+) -> Iterator[Kubo]:
+    """The Kubo that the user named, or else our own."""
+    with (
+        nullcontext(ipfs) if ipfs else own_node(repo, swarm_secret, listen, progress) as api,
+        closing(Kubo(api)) as kubo,
+    ):
+        yield kubo
 
 
 def follow(home: Home, invitation: Invitation, rpc: str | None) -> Follower:
