@@ -17,7 +17,10 @@ import polars as pl
 
 from benchmarks.running import FASHION, print_head, print_row, veilsum
 from veilsum import api
+from veilsum.member.home import Home
+from veilsum.member.membership import Membership
 from veilsum.testnet.local import Testnet, local_testnet
+from veilsum_aggregator.model.events import NOBODY
 
 PASSWORD = "only for this benchmark"
 SIMULATIONS = ["", "--chain anvil", f"{FASHION} --rounds 5", f"{FASHION} --rounds 5 --chain anvil --peers 100"]
@@ -109,6 +112,37 @@ def live_through(net: Testnet, folder: Path, size: Size, watch: Stopwatch) -> No
     watch.step("withdraw", third, [], lambda: api.withdraw(**key, home=third))
 
 
+def seconds_to_line(said: bytes, *arguments: object) -> float:
+    began, words = time.perf_counter(), [sys.executable, "-m", "veilsum", *map(str, arguments)]
+    with subprocess.Popen(words, stderr=subprocess.PIPE) as service:
+        is_up, seconds = any(said in line for line in service.stderr), time.perf_counter() - began
+        service.terminate()
+    return seconds if is_up else sys.exit(f"{arguments[0]} did not start.")
+
+
+def govern(net: Testnet, folder: Path, watch: Stopwatch) -> None:
+    """In a second federation of the same members, whose peers never run."""
+    homes, key = [folder / name for name in ("north", "south", "west")], {"password": PASSWORD}
+    founding = {"rpc": net.rpc_url, "data": folder / "2.csv", "settings": {"target": "label"}, "home": homes[0]}
+    others, invitation = [api.address(home=home) for home in homes[1:]], folder / "second.json"
+    address = api.create(**founding, **key, validators=others, invitation=invitation).federation
+    for home in homes:
+        api.join(invitation, home=home)
+        follower = Membership.find(Home(home), address).follow(None)
+        follower.federation.pay(Home(home).unlock(PASSWORD), "join", b"", follower.ledger.terms.stake_wei, NOBODY)
+    where, words = {"federation": address, "home": homes[0], **key}, ["--federation", address]
+    watch.step("start", homes[0], words, lambda: api.start(**where))
+    watch.step("vote", homes[0], ["pause", 60, *words], lambda: api.vote("pause", 60, **where))
+    watch.step("leave", homes[0], words, lambda: api.leave(**where))
+    if not watch.by_api:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        relay = "relay", *words, "--listen", "127.0.0.1:0", "--home", homes[1]
+        watch.seconds["relay, until it serves"] = seconds_to_line(b"relay is at", *relay)
+        testnet = "testnet", "--port", port, "--home", homes[2]
+        watch.seconds["testnet, until it serves"] = seconds_to_line(b"chain is at", *testnet)
+
+
 def members_table() -> None:
     os.environ["VEILSUM_PASSWORD"] = PASSWORD
     ways = [(size, by_api) for size in SIZES for by_api in (False, True)]
@@ -116,6 +150,8 @@ def members_table() -> None:
     for size, by_api in ways:
         with local_testnet("anvil", print) as net, tempfile.TemporaryDirectory() as folder:
             live_through(net, Path(folder), SIZES[size], watch := Stopwatch(by_api))
+            if size == "small":
+                govern(net, Path(folder), watch)
         for name, seconds in watch.seconds.items():
             cells[name][size, by_api] = f"{seconds:.1f}"
     print_head("Seconds", *(f"{'API' if by_api else 'Command'}, {size}" for size, by_api in ways))

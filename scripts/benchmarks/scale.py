@@ -33,17 +33,19 @@ class Measured:
         return [1, self.updates]
 
 
-def title_of(peers: int, sample: int, width: int) -> str:
-    return f"{peers:,} peers{f', {sample} sampled' if sample else ''}, `mlp:{width}`"
+def title_of(peers: int, sample: int, width: int, privacy: str = "shares") -> str:
+    mode = ", committee privacy" * (privacy == "committee")
+    return f"{peers:,} peers{f', {sample} sampled' if sample else ''}, `mlp:{width}`{mode}"
 
 
-def measure(peers: int, sample: int, width: int) -> Measured:
+def measure(peers: int, sample: int, width: int, privacy: str = "shares") -> Measured:
     values = 65 * width + (width + 1) * width + (width + 1) * 10
     rounds = 3 if values * (sample or peers) < 1e8 else 1
-    run = simulate(f"--chain anvil --peers {peers} --model mlp:{width} --rounds {rounds} --set sample={sample or 1}")
+    settings = f"--set sample={sample or 1} --set privacy={privacy}"
+    run = simulate(f"--chain anvil --peers {peers} --model mlp:{width} --rounds {rounds} {settings}")
     updates = np.median([len(round_["accepted"]) + len(round_["rejected"]) for round_ in run.result["rounds"]])
     costs = run.median("seconds"), run.median("gas"), run.median("bytes") / 1e6, run.command.peak_bytes / 1e9
-    return Measured(title_of(peers, sample, width), updates, values, *costs)
+    return Measured(title_of(peers, sample, width, privacy), updates, values, *costs)
 
 
 def fit(terms: list[list[float]], observed: list[float]) -> np.ndarray:

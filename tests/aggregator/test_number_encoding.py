@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -50,11 +51,8 @@ def test_rounding_stays_within_the_bound_and_keeps_the_direction(length, bits, l
 
 
 def test_rounding_that_lengthens_too_much_is_done_again():
-    class Unlucky:  # rounds everything up
-        def random(self, count):
-            return np.full(count, 0.999)
-
-    integers, _ = quantise(np.full(10_000, 10.5), Part("a", 10_000, 1060), Unlucky())
+    rounds_up = SimpleNamespace(bit_generator=SimpleNamespace(random_raw=lambda n: np.full(n, 2**64 - 1, np.uint64)))
+    integers, _ = quantise(np.full(10_000, 10.5), Part("a", 10_000, 1060), rounds_up)
     assert integers.tolist() == [10] * 10_000
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,10 +39,18 @@ def quantise(
     while True:
         factor, square = weight * (radius / length if length > radius else 1.0) / part.scale, 0
         for where in stretches(len(values)):
-            steps = values[where] * factor
-            steps += rng.random(len(steps))
-            rounded = np.floor(steps, out=integers[where], casting="unsafe")
-            square += int(np.einsum("i,i", rounded, rounded))
+            draws = rng.bit_generator.random_raw((where.stop - where.start + 1) // 2).view(np.uint32)
+            square += _round(values[where], factor, draws, integers[where])
         if square <= part.bound**2:
             return integers, length > radius
         radius -= 1
+
+
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+def _round(values: NDArray[np.floating], factor: float, draws: NDArray[np.uint32], out: Integers) -> int:
+    """Returns the squared length."""
+    square = 0
+    for i in range(len(out)):
+        out[i] = step = np.int64(np.floor(values[i] * factor + (draws[i] + 0.5) * 2.0**-32))
+        square += step * step
+    return square

@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, TypeGuard
 
@@ -21,7 +21,7 @@ from veilsum.trainers.column import ColumnTrainer
 from veilsum.trainers.fitting import evaluate, seed_everything
 from veilsum.trainers.judging import ModelJudge, held_out
 from veilsum.trainers.loading import input_column, rows_of, task_rows
-from veilsum.trainers.mlp import built_in_model
+from veilsum.trainers.mlp import built_in_task
 from veilsum.trainers.model import ModelTrainer, first_model, model_at
 from veilsum.trainers.rows import Rows
 from veilsum.trainers.table import TableTrainer, first_table_model, founding_examples, table_task
@@ -257,7 +257,7 @@ def _deal(recipe: Recipe, rows: Rows, rng: np.random.Generator) -> list[Rows]:
 def _built_in_task(model: str, rows: Rows) -> Task:
     targets = rows.targets()
     outputs = 1 if targets.is_floating_point() else int(targets.max()) + 1
-    return Task(partial(built_in_model, model, rows.source[0][0].numel(), outputs))
+    return built_in_task(model, rows.source[0][0].numel(), outputs)
 
 
 def _column_place(column: str, names: Sequence[str]) -> int:

@@ -1,10 +1,13 @@
 """The built-in models, and plain SGD for them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
 from torch import nn
+
+from veilsum.trainers.task import Task
 
 Slope: TypeAlias = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # of the loss, by the output, given the targets
 
@@ -27,15 +30,25 @@ class Mlp(nn.Sequential):
             for weight, bias in reversed(layers):
                 above, below = uphill, seen.pop()
                 if seen:
-                    uphill = (above @ weight).mul_(below.sign())
+                    uphill = torch.ops.aten.threshold_backward.default(above @ weight, below, 0)
                 weight.addmm_(above.T, below, alpha=-lr)
                 bias.add_(above.sum(0), alpha=-lr)
 
         return step
 
 
-def built_in_model(name: str, features: int, outputs: int) -> nn.Module:
+class _Unset(nn.Linear):
+    def reset_parameters(self) -> None:
+        """Drawing them would take a tenth as long as training on a few hundred rows."""
+
+
+def built_in_task(name: str, features: int, outputs: int) -> Task:
+    build = partial(built_in_model, name, features, outputs)
+    return Task(build, unset_model=partial(build, _Unset))
+
+
+def built_in_model(name: str, features: int, outputs: int, layer: type[nn.Linear] = nn.Linear) -> nn.Module:
     if name == "linear":
-        return Mlp(nn.Linear(features, outputs))
+        return Mlp(layer(features, outputs))
     width = int(name.removeprefix("mlp:"))
-    return Mlp(nn.Linear(features, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, outputs))
+    return Mlp(layer(features, width), nn.ReLU(), layer(width, width), nn.ReLU(), layer(width, outputs))

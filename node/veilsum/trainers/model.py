@@ -55,7 +55,8 @@ def first_model(task: Task, charter: Charter, rows: Rows | None, seed: int) -> S
 
 
 def model_at(task: Task, state: State) -> nn.Module:
-    model = _build(task, seed=0)  # whatever a model draws outside its state_dict must be the same for every peer
+    # Whatever a model draws outside its state_dict must be the same for every peer.
+    model = task.unset_model() if task.unset_model else _build(task, seed=0)
     load_state(model, state)
     return model
 

@@ -28,6 +28,7 @@ class Task:
     loss: Callable[[Any, Any], torch.Tensor] | None = None
     hooks: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     device: torch.device = CPU  # the built-in models are too small to gain from a GPU
+    unset_model: Callable[[], nn.Module] | None = None  # a quicker one, for a state to be loaded into
 
     def wants(self, hook: str, argument: str) -> bool:
         return argument in inspect.signature(self.hooks[hook]).parameters
