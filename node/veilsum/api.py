@@ -1,13 +1,17 @@
 """The Python API: one function for each command, with its results and errors."""
 
-from veilsum.audit.report import AuditReport, Finding
+from veilsum.audit.archiving import Archived
+from veilsum.audit.report import Account, AuditReport, Contributor, Finding, Part, Provenance, Statement
+from veilsum.audit.summaries import RoundSummary
 from veilsum.charter.units import Currency
+from veilsum.commands.archive import archive
 from veilsum.commands.audit import audit
 from veilsum.commands.create import Founded, Quote, create
+from veilsum.commands.dashboard import dashboard
 from veilsum.commands.export import export
 from veilsum.commands.governing import Deposit, Withdrawal, fund, leave, start, status, vote, withdraw
 from veilsum.commands.join import Joined, invite, join
-from veilsum.commands.keys import address, make_key
+from veilsum.commands.keys import address, auditor_code, make_key
 from veilsum.commands.peer import PeerResult, peer
 from veilsum.commands.predict import predict, predict_smoothed
 from veilsum.commands.services import relay, run_testnet
@@ -18,27 +22,37 @@ from veilsum.member.status import Status
 from veilsum.simulation.results import PeerReport, RoundReport, Simulation
 
 __all__ = [
+    "Account",
+    "Archived",
     "AuditReport",
+    "Contributor",
     "Currency",
     "Deposit",
     "Finding",
     "Founded",
     "InputError",
     "Joined",
+    "Part",
     "PeerReport",
     "PeerResult",
+    "Provenance",
     "Quote",
     "RoundReport",
+    "RoundSummary",
     "RunError",
     "ServiceError",
     "Simulation",
+    "Statement",
     "Status",
     "Tally",
     "VeilsumError",
     "Withdrawal",
     "address",
+    "archive",
     "audit",
+    "auditor_code",
     "create",
+    "dashboard",
     "export",
     "fund",
     "invite",

@@ -18,12 +18,13 @@ from fault_simulation.chain import Block, Chain, Transaction
 from fault_simulation.chance import STEP_S, Chance
 from fault_simulation.node import Node, World
 from fault_simulation.promises import Promises
+from fault_simulation.record import KeptRecord
 from fault_simulation.relay import Relay
 from fault_simulation.swarm import Swarm
 from fault_simulation.timeline import EPOCH, Timeline
 from fault_simulation.weather import Weather
-from veilsum.audit.record import Record
-from veilsum.audit.replay import replay
+from veilsum.audit.auditor import audited
+from veilsum.audit.inquiry import Brief
 from veilsum.chain import abi
 from veilsum.chain.signatures import Domain
 from veilsum.charter.meaning import terms_of
@@ -170,8 +171,8 @@ class _Schedule:
     def _audit(self, code: bytes) -> None:
         for node in self.nodes:
             self.archive.held |= node.store.held
-        domain, history_hash = Domain(CHAIN_ID, self.chain.contract), self.chain.read("head")[0]
-        report = replay(Record(domain, code, history_hash, self.chain.history(), self.world.keyring, self.blobs, None))
+        domain = Domain(CHAIN_ID, self.chain.contract)
+        report = audited(KeptRecord(domain, self.world.keyring, self.blobs, code, self.chain), Brief())
         honest = {role.address for role in self.cast.roles if role.attack == HONEST}
         for finding in report.findings + [finding for finding in report.outvoted if finding.party in honest]:
             self.promises.broken("a clean audit", f"round {finding.chain_round}: {finding.what}")

@@ -5,8 +5,9 @@ import pytest
 from chain.deployed import deploy
 from chain.provider import Http, error, result
 from veilsum.chain import abi, endpoint
-from veilsum.chain.federation import Federation, HistoryChangedError
+from veilsum.chain.federation import Federation
 from veilsum.chain.follower import Follower
+from veilsum.chain.history import HistoryChangedError
 from veilsum.chain.rpc import Rpc
 from veilsum.errors import InputError, ServiceError
 

@@ -161,6 +161,8 @@ def test_a_built_wheel_runs_outside_the_checkout(tmp_path):
     run = json.loads(python("site/bin/veilsum", "simulate", *stats, "--json", **installed))
     assert run["metrics"] == {"count": 150, "mean": pytest.approx(3.758)}
     assert load_file(run["model"])["count"] == 150
+    python("site/bin/veilsum", "audit", run["out"], "--html", "report.html", **installed)
+    assert "function overviewPage" in (tmp_path / "report.html").read_text()
 
 
 def test_batching_is_on_unless_it_is_turned_off(tmp_path):

@@ -36,6 +36,9 @@ from contracts.harness import (
     outcome,
     vote_for,
 )
+from veilsum.audit.referee import Referee
+from veilsum.chain import replies
+from veilsum.chain.signatures import Domain
 
 LONG = os.environ.get("VEILSUM_EXAMPLES")
 SETTINGS = settings(
@@ -305,9 +308,21 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         try:
             if self.sound:
+                self.the_audit_agrees()
                 self.every_stake_can_be_withdrawn()
+                self.the_audit_agrees()
         finally:
             self.restore()
+
+    def the_audit_agrees(self):
+        """Its referee takes whatever the contract did, and arrives at the contract's state."""
+        query = {"address": self.federation.address, "fromBlock": hex(self.federation.receipt["blockNumber"])}
+        entries = [log.entry() for log in replies.logs(self.chain.rpc("eth_getLogs", query)["result"])]
+        referee = Referee(Domain(self.chain.id, self.federation.address), entries[0].event, first_release=False)
+        for entry in entries:
+            referee.see(entry)
+        referee.require_whole()
+        assert referee.getters == {getter: self.federation.read(getter) for getter in referee.getters}
 
     def every_stake_can_be_withdrawn(self):
         """Deadlines alone end it, and then everybody gets everything, before the blocker and whatever it does."""

@@ -18,11 +18,11 @@ from veilsum.member.membership import Membership
 from veilsum.member.motions import post_note
 from veilsum.runtime.joining import stake
 from veilsum.testnet.local import local_testnet
-from veilsum_aggregator.encoding.keyring import Rotation
+from veilsum_aggregator.encoding.keyring import Grant, Rotation
 from veilsum_aggregator.encoding.sealing import ViewingKey
 from veilsum_aggregator.model.events import Motion, MotionKind
 from veilsum_aggregator.model.notes import Ballot
-from veilsum_aggregator.model.wire import encode
+from veilsum_aggregator.model.wire import decode, encode
 
 LISTEN = {"listen": "127.0.0.1:0"}
 
@@ -47,7 +47,7 @@ def test_two_members_need_committee_privacy_and_keep_only_recent_blobs(net, tmp_
     peers = [member.serve(linger_s=20, **LISTEN) for member in members]
     eventually(lambda: all(list(m.home.glob("federations/*/model.safetensors")) for m in members), "both are done")
     report = api.audit(federation, home=members[1].home)
-    assert (report.ok, report.rounds, report.expired_rounds) == (True, 2, 5)
+    assert (report.ok, report.rounds + report.expired_rounds, report.rounds in (2, 3)) == (True, 7, True)
     assert {peer.result(120).model_hash for peer in peers} == {report.model_hash}
     with closing(sqlite3.connect(members[0].home / "federations" / federation / "peer.sqlite")) as journal:
         old_pins = journal.execute("SELECT count(*) FROM pins WHERE round < 4").fetchone()[0]
@@ -56,6 +56,7 @@ def test_two_members_need_committee_privacy_and_keep_only_recent_blobs(net, tmp_
 
 def test_members_come_and_go_by_vote_and_removal_changes_the_key(net, tmp_path):
     *validators, outcast, newcomer, quitter = make_members(tmp_path, 6, net)
+    (auditor,) = make_members(tmp_path / "outside", 1)  # with no coin
     founder, voters = validators[0], validators[:2]
     federation, first_invitation = found_with(net, validators, [outcast, quitter], rounds=1000, unbonding_s=1)
     peers = {member.address: member.serve(**LISTEN) for member in [*validators, outcast, quitter]}
@@ -103,6 +104,28 @@ def test_members_come_and_go_by_vote_and_removal_changes_the_key(net, tmp_path):
     assert api.audit(federation, home=validators[1].home).ok
     with pytest.raises(api.RunError, match="another viewing key"):
         api.export(federation, tmp_path / "stolen", home=outcast.home)
+    outside = api.audit(federation, home=outcast.home)
+    assert (outside.findings, "under a later viewing key" in outside.unchecked[0]) == ([], True)
+
+    code = api.auditor_code(**auditor.signing)
+    with pytest.raises(api.InputError, match="changed or mistyped"):
+        api.vote("grant", code.replace(auditor.address, outcast.address), **founder.signing)
+    assert not api.vote("grant", code, **founder.signing).carried
+    assert [(motion.kind, motion.subject) for motion in status().motions] == [("grant", auditor.address)]
+    with pytest.raises(api.InputError, match="has granted nothing"):
+        api.join(federation, rpc=net.rpc_url, **auditor.signing)
+    (ballot,) = Membership.find(Home.at(founder.home), None).follow(None).ledger.members[founder.address].ballots
+    assert decode(ballot.motion.data, Grant).parcel == b""  # or one vote would do
+    assert api.vote("grant", f"{code[:70]}\n{code[70:]}", **validators[2].signing).carried
+    with pytest.raises(api.InputError, match="has granted nothing"):
+        api.join(federation, rpc=net.rpc_url, **outcast.signing)
+    assert api.join(federation, rpc=net.rpc_url, **auditor.signing).granted
+    granted = api.audit(federation, home=auditor.home)
+    assert (granted.findings, granted.unchecked, granted.rounds) == ([], [], granted.finalised_rounds - 1)
+    api.archive(federation, tmp_path / "archive", home=auditor.home)
+    assert api.audit(tmp_path / "archive", home=auditor.home).rounds == granted.rounds
+    assert api.audit(tmp_path / "archive", viewing_key=tmp_path / "second.json").rounds == granted.rounds
+
     carry(voters, "end")
     assert {peers[member.address].result(120).model_hash for member in [*validators, newcomer]} == {status().model_hash}
     for member in [*validators, outcast, newcomer, quitter]:

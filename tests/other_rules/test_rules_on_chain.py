@@ -9,7 +9,8 @@ import pytest
 from federations import dropping, finished, rounds_of, slashed, topic_of, workload_for
 from other_rules.in_process import rounds_with, wrecked, wrecking
 from veilsum.api import InputError, RunError, audit
-from veilsum.cli.printing import audit_lines, round_lines
+from veilsum.cli.findings import audit_lines
+from veilsum.cli.printing import round_lines
 from veilsum.peer.actions import Peer
 from veilsum.peer.decide import decide
 from veilsum.simulation.attacks import Attack

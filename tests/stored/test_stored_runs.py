@@ -1,5 +1,6 @@
 """What an earlier release stored must open in this one. Never make a folder here again. Its key guards nothing."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -20,3 +21,11 @@ def test_a_stored_run_passes_its_audit_and_exports_the_same_model(tmp_path, name
     torch.testing.assert_close(
         load_file(tmp_path / "model.safetensors"), load_file(run / "model.safetensors"), rtol=0, atol=0
     )
+
+
+def test_a_stored_archive_keeps_its_proof_and_a_stored_audit_of_it_resumes(tmp_path):
+    stored = Path(__file__).parent
+    papers = shutil.copy(stored / "audit-1.sqlite", tmp_path)
+    for options in ({}, {"resume": papers}):
+        report = audit(stored / "archive-1", viewing_key=stored / "archive-1.key", **options)
+        assert (report.findings, report.rounds, report.outvoted, "A Merkle proof" in report.tie) == ([], 2, [], True)

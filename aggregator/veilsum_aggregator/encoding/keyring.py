@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.keywrap import InvalidUnwrap, aes_key_unwrap
 
 from veilsum_aggregator.encoding.sealing import OtherKeyError, ViewingKey, derive
 from veilsum_aggregator.model.messages import Record
+from veilsum_aggregator.model.wire import Bytes32
 
 
 class Rotation(Record, frozen=True):
@@ -21,22 +22,41 @@ class Rotation(Record, frozen=True):
     @classmethod
     def to(cls, key: ViewingKey, box_keys: Sequence[bytes]) -> "Rotation":
         """The same key gives the same parcels, so whoever opens one can check all the others."""
-        return cls(key.id, tuple(_parcel(key, box_key) for box_key in box_keys))
+        return cls(key.id, tuple(_parcel(key.secret, box_key) for box_key in box_keys))
 
     def open(self, member: int, box_key: bytes) -> ViewingKey | None:
-        with suppress(IndexError, ValueError, InvalidUnwrap):
-            sender, wrapped = self.parcels[member][:32], self.parcels[member][32:]
-            key = ViewingKey(aes_key_unwrap(_wrapping_key(box_key, sender, sender), wrapped))
-            return key if key.id == self.key_id and len(key.secret) == 32 else None
-        return None
+        key = ViewingKey(_opened(self.parcels[member], box_key) if member < len(self.parcels) else b"")
+        return key if len(key.secret) == 32 and key.id == self.key_id else None
 
 
-def _parcel(key: ViewingKey, box_key: bytes) -> bytes:
-    """It is empty if the member announced no usable key."""
-    ephemeral = derive(key.secret, "rotation sender", box_key)
+class Grant(Record, frozen=True, tag="grant"):
+    """The data of a motion that lets an outsider read the record: an invitation, sealed to its box key."""
+
+    box_key: Bytes32
+    parcel: bytes
+
+    @classmethod
+    def to(cls, box_key: bytes, text: bytes) -> "Grant":
+        """The same text gives the same parcel, so each voter can check what it signs. Spaces pad it."""
+        return cls(box_key, _parcel(text + b" " * (-len(text) % 8), box_key))
+
+    def open(self, box_key: bytes) -> bytes:
+        return _opened(self.parcel, box_key)
+
+
+def _parcel(secret: bytes, box_key: bytes) -> bytes:
+    """It is empty if the recipient announced no usable key."""
+    ephemeral = derive(secret, "rotation sender", box_key)
     sender = X25519PrivateKey.from_private_bytes(ephemeral).public_key().public_bytes_raw()
     with suppress(ValueError):
-        return sender + aes_key_wrap(_wrapping_key(ephemeral, box_key, sender), key.secret)
+        return sender + aes_key_wrap(_wrapping_key(ephemeral, box_key, sender), secret)
+    return b""
+
+
+def _opened(parcel: bytes, box_key: bytes) -> bytes:
+    """It is empty if the parcel is not for that key."""
+    with suppress(ValueError, InvalidUnwrap):
+        return aes_key_unwrap(_wrapping_key(box_key, parcel[:32], parcel[:32]), parcel[32:])
     return b""
 
 
@@ -54,13 +74,17 @@ class Keyring:
     def __iter__(self) -> Iterator[ViewingKey]:
         return iter(self._keys.values())
 
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def holds(self, key_id: bytes | None) -> bool:
+        return key_id in self._keys or (key_id is None and bool(self))
+
     def add(self, key: ViewingKey) -> None:
         self._keys.setdefault(key.id, key)
 
     def key(self, key_id: bytes | None = None) -> ViewingKey:
         """With no id, the first."""
-        if key_id is None:
-            return next(iter(self))
-        if key_id not in self._keys:
+        if not self.holds(key_id):
             raise OtherKeyError("it is sealed under another viewing key")
-        return self._keys[key_id]
+        return next(iter(self)) if key_id is None else self._keys[key_id]

@@ -49,8 +49,8 @@ def quantise(
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def _round(values: NDArray[np.floating], factor: float, draws: NDArray[np.uint32], out: Integers) -> int:
     """Returns the squared length."""
-    square = 0
+    square = np.int64(0)
     for i in range(len(out)):
         out[i] = step = np.int64(np.floor(values[i] * factor + (draws[i] + 0.5) * 2.0**-32))
         square += step * step
-    return square
+    return int(square)

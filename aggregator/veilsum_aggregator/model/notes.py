@@ -25,5 +25,9 @@ class Ballot(Record, frozen=True, tag="ballot"):
     signature: Annotated[bytes, msgspec.Meta(min_length=65, max_length=65)]
 
 
+class Erasure(Record, frozen=True, tag="erasure"):
+    """Its sender asks that nobody keep the updates that it has posted so far."""
+
+
 class Note(Record, frozen=True):
-    says: Whereabouts | Ballot
+    says: Whereabouts | Ballot | Erasure

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from veilsum_aggregator.encoding.keyring import Rotation
+from veilsum_aggregator.encoding.keyring import Grant, Rotation
 from veilsum_aggregator.model import events
 from veilsum_aggregator.model.events import Ending, Entry, MotionKind, Step
 from veilsum_aggregator.model.messages import Card, Message, Topic
-from veilsum_aggregator.model.notes import Ballot, Note, Whereabouts
+from veilsum_aggregator.model.notes import Ballot, Erasure, Note, Whereabouts
 from veilsum_aggregator.model.wire import MalformedError, decode, digest
 from veilsum_aggregator.veils.pieces import Ceremony, Handover, Term
 
 _BALLOTS_KEPT = 8
-_BOUNTIES_PER_STAKE = 10
+BOUNTIES_PER_STAKE = 10
 _NOWHERE = Whereabouts((), ())
 
 
@@ -37,6 +37,7 @@ class Member:
     earned_wei: int = 0  # payouts and bounties
     slashed_wei: int = 0
     withdrawn_wei: int = 0
+    erased_in_block: int | None = None  # where it last asked that its updates be removed
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Ledger:
         self.members: dict[str, Member] = {}
         self.admitted: dict[str, bool] = {}  # those who have yet to join, and whether as validators
         self.rotations: list[Rotation] = []
+        self.grants: dict[str, Grant] = {}  # the latest, by auditor
         self.motions = 0
         self.rounds_left = created.terms.rounds
         self.round_number = 0  # of the latest round
@@ -127,7 +129,7 @@ class Ledger:
                 self.admitted.pop(event.member, None)
             case events.Noted() if event.sender in self.members:
                 self.members[event.sender].noted_at = entry.at
-                self._note(self.members[event.sender], event.body)
+                self._note(self.members[event.sender], event.body, entry.block)
             case events.Carried():
                 self._carry(event.motion)
             case events.Convicted():
@@ -165,7 +167,7 @@ class Ledger:
         member.stake_wei -= event.amount_wei
         member.slashed_wei += event.amount_wei
         if self._reporter:
-            self._reporter.earned_wei += event.amount_wei // _BOUNTIES_PER_STAKE
+            self._reporter.earned_wei += event.amount_wei // BOUNTIES_PER_STAKE
         self._reporter = None
 
     def _withdraw(self, event: events.Withdrawn, at: int) -> None:
@@ -176,13 +178,15 @@ class Ledger:
         if unbonded or (self.step == Step.ENDED and at >= self.ended_at + self.terms.unbonding_s):
             member.stake_wei = 0
 
-    def _note(self, member: Member, body: bytes) -> None:
+    def _note(self, member: Member, body: bytes, block: int) -> None:
         with suppress(MalformedError):
             match decode(body, Note).says:
                 case Whereabouts() as whereabouts:
                     member.whereabouts = whereabouts
                 case Ballot() as ballot if member.validator:
                     member.ballots = (*member.ballots, ballot)[-_BALLOTS_KEPT:]
+                case Erasure():
+                    member.erased_in_block = block
 
     def _carry(self, motion: events.Motion) -> None:
         self.motions += 1
@@ -193,6 +197,8 @@ class Ledger:
         elif motion.kind in (MotionKind.REMOVE, MotionKind.GRANT):
             with suppress(MalformedError):
                 self.rotations.append(decode(motion.data, Rotation))
+            with suppress(MalformedError):
+                self.grants[motion.subject] = decode(motion.data, Grant)
 
     def _seat(self, event: events.Seated) -> None:
         keys = tuple(self.members[seat].seat_key if seat in self.members else b"" for seat in event.seats)

@@ -15,12 +15,12 @@ from typing import Any
 
 from veilsum_aggregator.model import events
 from veilsum_aggregator.model.events import NOBODY, Entry, Step
-from veilsum_aggregator.model.interfaces import Panel, RuleError, Verdict
+from veilsum_aggregator.model.interfaces import Answers, Panel, RuleError, Verdict
 from veilsum_aggregator.model.messages import BlobRef, Message, Submission, Topic, VoidReason
 from veilsum_aggregator.model.questions import Survey
 from veilsum_aggregator.model.state import Checkpoint, Standings
 from veilsum_aggregator.model.wire import MalformedError, digest
-from veilsum_aggregator.round import selection
+from veilsum_aggregator.round import selection, statements
 from veilsum_aggregator.round.bodies import Body
 from veilsum_aggregator.round.ledger import PiecesStarted, Round
 from veilsum_aggregator.round.openings import Openings
@@ -46,6 +46,7 @@ class Transcript:
         self.dropped: dict[str, str] = {}  # updates that never reach the rule, and why
         self.passed: tuple[str, ...] = ()
         self.survey: Survey | None = None  # what the rule asks about them
+        self.answers: Answers = ()
         self.selection: selection.Selection | None = None
         self.sum_shares: dict[int, BlobRef] = {}
         self.losses: Poll[list[int]] | None = None  # opens with the scores
@@ -231,7 +232,7 @@ class Transcript:
         self.passed = passed
         self.survey = self.survey_of(passed)
         if self.survey:
-            self._expect(Topic.REFERENCE, digest("reference", self.inputs[Topic.BOUND], passed))
+            self._expect(Topic.REFERENCE, statements.reference_hash(self.inputs[Topic.BOUND], passed))
         else:
             self._select([Verdict()] * len(passed), self.before.standings)
 
@@ -240,6 +241,7 @@ class Transcript:
         assert self.survey is not None
         if (answers := self.openings.answers(self.survey)) is None:
             return
+        self.answers = answers
         try:
             self._select(*self.scheme.rule.choose(self._panel(self.passed), self.survey, answers))
         except RuleError as error:
@@ -251,15 +253,14 @@ class Transcript:
         self.decided_in_block = self._block
         # Seats that differ on these must find out while the round can still be void, and not at the vote.
         verdicts_too = (self.selection.worth, standings) if self.scheme.signs_verdicts else ()
-        self._expect(Topic.SET, digest("set", self.inputs[Topic.BOUND], self.selection.chosen, *verdicts_too))
+        self._expect(Topic.SET, statements.set_hash(self.inputs[Topic.BOUND], self.selection.chosen, *verdicts_too))
 
     def _abandon(self, reason: VoidReason) -> None:
         self.decided_in_block = self._block
         self._expect(Topic.ABANDON, bytes([reason]))
 
     def _expect(self, topic: Topic, body: bytes) -> None:
-        # The body is among the inputs, so that two readings of a forked chain never convict anybody.
-        self.inputs[topic], self.expected[topic] = digest("statement", self.round.inputs, topic, body), body
+        self.inputs[topic], self.expected[topic] = statements.statement_inputs(self.round.inputs, topic, body), body
 
     def _fix(self, fixed: events.SetFixed) -> None:
         """A set other than the one that the log leads to opens nothing, whoever signed it."""

@@ -1,68 +1,120 @@
 """What an audit reads: a contract's history, and the blobs that it names."""
 
-import re
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from veilsum.chain.history import EMPTY_HASH, Log, extend_hash
+import msgspec
+
+from veilsum.audit.report import Blame, Finding
+from veilsum.chain.history import START, Head, Log
 from veilsum.chain.signatures import Domain
 from veilsum.charter.settings import Charter
+from veilsum.charter.units import COIN, Currency
 from veilsum.errors import InputError
 from veilsum.ipfs.blobs import Blobs
 from veilsum_aggregator.encoding.keyring import Keyring
-from veilsum_aggregator.encoding.sealing import OtherKeyError, ViewingKey
-from veilsum_aggregator.model.events import Created
+from veilsum_aggregator.encoding.sealing import OtherKeyError
+from veilsum_aggregator.model.events import Created, Entry
+from veilsum_aggregator.model.messages import BlobRef
 from veilsum_aggregator.model.wire import MalformedError
 from veilsum_aggregator.round.ledger import Ledger
 
-_KEY_PREFIX = "veilsum-viewing-key-1:"
-_MAX_KEY_FILE_BYTES = 2**20
+
+class Measures(msgspec.Struct, frozen=True):
+    """Figures about a round that the record does not prove."""
+
+    chain_round: int
+    gas: int | None = None
+    metrics: dict[str, float | None] = {}
 
 
-@dataclass(frozen=True)
-class Record:
+@dataclass
+class Record(ABC):
     domain: Domain
-    creation_code: bytes
-    history_hash: bytes  # as the contract reports it
-    logs: Sequence[Log]
-    keyring: Keyring
-    blobs: Blobs
-    # A copy has every blob but these, which IPFS never had. Without one, any sum share may be lost, and so may
-    # all the blobs of rounds older than the charter's keep_rounds.
-    never_had: frozenset[str] | None
+    keyring: Keyring  # perhaps empty
+    blobs: Blobs | None
 
-    def empty_ledger(self) -> Ledger:
-        """A ledger to feed the logs to, provided that they are the whole history."""
-        if extend_hash(EMPTY_HASH, self.logs) != self.history_hash:
-            raise MalformedError("the events do not add up to the contract's history hash: one is missing or changed")
-        if not self.logs or not isinstance(created := self.logs[0].entry().event, Created):
+    is_copy = True
+    poll_s = 0.5  # between looks at one that is still growing
+    keeps_every_round = False  # so retention excuses no missing blob
+
+    @abstractmethod
+    def logs_since(self, known: Head) -> Iterable[Log]:
+        """Raises BrokenHistoryError before it gives any, and HistoryChangedError if they do not follow that head."""
+
+    @abstractmethod
+    def creation_code(self, first: Log) -> bytes: ...
+
+    @abstractmethod
+    def tie(self, head: Head, getters: Mapping[str, object]) -> tuple[str, list[Finding]]:
+        """How that history is tied to the chain. `getters` are what the contract should answer after it."""
+
+    @property
+    def assumption(self) -> str:
+        """What one must believe of where the history came from."""
+        return "the RPC endpoint serves the real chain; an audit through another must give the same history hash"
+
+    @property
+    def history_blame(self) -> Blame:
+        return "copy" if self.is_copy else "endpoint"
+
+    @property
+    def blob_blame(self) -> Blame:
+        return "copy" if self.is_copy else "storage"
+
+    @property
+    def keep_rounds(self) -> int | None:
+        """As far as that is known without the charter."""
+        return None
+
+    def latest_round(self) -> int:
+        """Which the federation may have reached since its history was read."""
+        return 0
+
+    def vouches_for(self, blob: BlobRef) -> bool:
+        """Whether this is a copy that had the blob whole when it was made."""
+        return False
+
+    def reach(self, ledger: Ledger) -> None:  # noqa: B027
+        """Connect to the members that hold the blobs."""
+
+    def measures(self, chain_round: int, transactions: Sequence[str]) -> Measures:
+        return Measures(chain_round)
+
+    def currency(self, token: str) -> Currency:
+        return COIN
+
+    def empty_ledger(self, first: Entry) -> Ledger:
+        if not isinstance(first.event, Created):
             raise MalformedError("the history does not begin with the federation's creation")
-        return Ledger(self.domain.chain_id, self.domain.address, created)
+        return Ledger(self.domain.chain_id, self.domain.address, first.event)
+
+    def ledger(self, logs: Iterable[Log] | None = None) -> Ledger:
+        """After those events, or else after all."""
+        ledger = None
+        for entry in map(Log.entry, self.logs_since(START) if logs is None else logs):
+            ledger = ledger or self.empty_ledger(entry)
+            ledger.apply(entry)
+        if ledger is None:
+            raise MalformedError("the history is empty")
+        self.reach(ledger)
+        return ledger
+
+    def readable_blobs(self) -> Blobs:
+        if self.blobs is None or not self.keyring:
+            raise InputError(
+                "That needs the viewing key and the blobs. Run `veilsum join` first, or give --viewing-key FILE, "
+                "and with an address also --ipfs MULTIADDR."
+            )
+        return self.blobs
 
     def charter(self, created: Created) -> Charter:
         try:
-            return Charter.decode(self.blobs.load(created.charter), created.charter_hash)
+            return Charter.decode(
+                self.readable_blobs().under(self.keyring.key()).load(created.charter), created.charter_hash
+            )
         except OtherKeyError as error:
-            raise InputError("This federation has another viewing key. Name that one with --viewing-key.") from error
-
-
-def write_viewing_key(path: Path, key: ViewingKey) -> None:
-    path.touch(0o600, exist_ok=False)
-    path.write_text(f"{_KEY_PREFIX}{key.secret.hex()}\n")
-
-
-def read_viewing_keys(path: Path) -> Keyring:
-    """One key a line, the founding one first."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            lines = file.read(_MAX_KEY_FILE_BYTES).split()
-    except OSError as error:
-        raise InputError(
-            f"Cannot read the viewing key {path}: {error.strerror}. Name it with --viewing-key."
-        ) from error
-    except UnicodeDecodeError:
-        lines = []
-    if not lines or not all(re.fullmatch(f"{_KEY_PREFIX}[0-9a-f]{{64}}", line) for line in lines):
-        raise InputError(f"{path} is not a viewing key. That is a line which begins with {_KEY_PREFIX}")
-    return Keyring(ViewingKey(bytes.fromhex(line.removeprefix(_KEY_PREFIX))) for line in lines)
+            raise InputError(
+                "This federation began with another viewing key. Give --viewing-key a file that has that one first."
+            ) from error

@@ -1,13 +1,83 @@
 """What an audit concludes."""
 
+from typing import Literal, TypeAlias
+
 import msgspec
+
+from veilsum.charter.units import COIN, Currency
+
+# Storage is whoever should keep the blobs. A copy is a run's folder or an archive, and a file is that of --model.
+Blame: TypeAlias = Literal["member", "quorum", "founder", "storage", "endpoint", "copy", "file"]
+# An update is only "posted" where nothing shows what became of it.
+Fate: TypeAlias = Literal["accepted", "rejected", "absent", "posted", ""]
 
 
 class Finding(msgspec.Struct, frozen=True):
     what: str
     chain_round: int | None = None
-    party: str | None = None
+    party: str | None = None  # the member that it concerns
     transaction: str | None = None
+    blame: Blame = "member"
+    signers: tuple[str, ...] = ()  # of a quorum that is blamed
+    evidence: dict[str, str] = {}
+
+    def names(self, address: str) -> bool:
+        return address == self.party or address in self.signers
+
+
+class Part(msgspec.Struct, frozen=True):
+    """One member's part in one round."""
+
+    chain_round: int
+    address: str
+    fate: Fate
+    reason: str = ""
+    seated: bool = False
+    worth: float | None = None  # the share of a full reward that its update deserved
+    scores: dict[str, float] = {}
+    cid: str | None = None
+    transaction: str | None = None
+    earned_wei: int = 0
+    slashed_wei: int = 0
+
+
+class Account(msgspec.Struct, frozen=True):
+    """A member, and its money. Earnings include bounties; withdrawals include the stake and a funder's refund."""
+
+    address: str
+    number: int
+    name: str
+    role: str
+    active: bool
+    stake_wei: int
+    earned_wei: int
+    slashed_wei: int
+    withdrawn_wei: int
+    unclaimed_wei: int
+
+
+class Statement(msgspec.Struct, frozen=True):
+    account: Account
+    rounds: list[Part]
+    findings: list[Finding]  # that name it, withstood or not
+
+
+class Contributor(msgspec.Struct, frozen=True):
+    address: str
+    name: str
+    updates: int  # that are in the model
+    unchecked_updates: int  # posted in rounds that could not be rebuilt, and so perhaps in it
+    earned_wei: int
+
+
+class Provenance(msgspec.Struct, frozen=True):
+    """Which round's model a file is."""
+
+    round: int
+    chain_round: int
+    model_hash: str
+    transaction: str
+    contributors: list[Contributor]
 
 
 class AuditReport(msgspec.Struct):
@@ -23,3 +93,17 @@ class AuditReport(msgspec.Struct):
     ending: str | None = None  # None while it is running
     model_hash: str | None = None
     history_hash: str | None = None
+    chain_id: int | None = None
+    with_key: bool = False
+    finalised_rounds: int = 0  # all whose quorum and money were checked
+    forgotten_blobs: int = 0  # gone at their sender's request
+    checked: list[str] = []
+    unchecked: list[str] = []
+    assumptions: list[str] = []
+    tie: str | None = None  # how the record is tied to the chain
+    charter_hash: str | None = None
+    charter: dict[str, object] | None = None  # it takes the key
+    terms: dict[str, object] | None = None  # the part of it that the contract enforces
+    currency: Currency = COIN
+    statement: Statement | None = None
+    model: Provenance | None = None

@@ -35,6 +35,8 @@ _EVENTS = {
     for event in _items("event")
     if event["name"] != "EIP712DomainChanged"  # inherited, and never emitted
 }
+_CONSTRUCTOR = _types(_items("constructor")[0]["inputs"])
+SELECTORS = {kind: selector for selector, (kind, _) in _EVENTS.items()}
 ERROR_NAMES = {_selector(error)[:4]: error["name"] for error in _items("error")}
 
 
@@ -43,7 +45,16 @@ def _plain(arguments: tuple[object, ...]) -> Any:
 
 
 def encode_creation(*arguments: object) -> bytes:
-    return BYTECODE + encode(_types(_items("constructor")[0]["inputs"]), _plain(arguments))
+    return BYTECODE + encode(_CONSTRUCTOR, _plain(arguments))
+
+
+def created_by(founder: str, arguments: bytes) -> events.Created | None:
+    """The event that the constructor emits, given what follows the bytecode."""
+    try:
+        terms, _, *rest = decode(_CONSTRUCTOR, arguments)
+    except (DecodingError, OverflowError):
+        return None
+    return msgspec.convert((founder, terms, *rest), events.Created)
 
 
 def encode_call(function: str, *arguments: object) -> bytes:

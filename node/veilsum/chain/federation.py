@@ -2,15 +2,15 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from eth_account.signers.local import LocalAccount
 
 from veilsum.chain import abi
 from veilsum.chain.gas import call_gas, deployment_gas
-from veilsum.chain.history import EMPTY_HASH, Log, extend_hash
-from veilsum.chain.paging import START, Head, Pager
+from veilsum.chain.history import EMPTY_HASH, START, BrokenHistoryError, Head, HistoryChangedError, Log, extend_hash
+from veilsum.chain.paging import WIDEST_QUERY_BLOCKS, Pager
 from veilsum.chain.rpc import CallRevertedError, QueryRefusedError, Rpc, Tag
 from veilsum.chain.signatures import Domain
 from veilsum.chain.token import Token
@@ -27,16 +27,12 @@ class RevertedError(ServiceError):
     """The contract refused a transaction."""
 
 
-class HistoryChangedError(ServiceError):
-    """A reorganisation took back events that were already read. `Federation.rewind` starts again."""
-
-
 class Federation:
-    def __init__(self, rpc: Rpc, address: str) -> None:
+    def __init__(self, rpc: Rpc, address: str, widest_query_blocks: int = WIDEST_QUERY_BLOCKS) -> None:
         self.rpc = rpc
         self.address = address.lower()
         self.domain = Domain(rpc.chain_id, self.address)
-        self._pager = Pager(rpc, self.address)
+        self._pager = Pager(rpc, self.address, widest_query_blocks)
         self._heads = deque([START], _REMEMBERED_HEADS)  # the last is that of all that `new_logs` has returned
         self._has_existed = False
         self._own_block = 0  # where a transaction of ours left events that we have yet to look for
@@ -103,6 +99,10 @@ class Federation:
 
         Raises HistoryChangedError until `rewind` is called. After any other error, a later call carries on.
         """
+        return list(self.new_stretch())
+
+    def new_stretch(self) -> Iterable[Log]:
+        """As `new_logs`, but they take no memory until they are read."""
         known = self._heads[-1]
         for _ in _tries():
             head = self._latest_head()
@@ -118,18 +118,20 @@ class Federation:
                 )
             if head.block < known.block:
                 return []
-        raise ServiceError(
+        raise BrokenHistoryError(
             "The events that the RPC endpoint returned do not add up to the contract's own history hash. "
-            "It is behind the chain, or drops events. Try again, or use another endpoint."
+            "It is behind the chain, or drops events. Try again, or use another endpoint.",
+            head.history_hash,
+            self._pager.broken_block,
         )
 
     def has_read(self, head: Head) -> bool:
         """Whether what `new_logs` has lately returned passes through it."""
         return head in reversed(self._heads)
 
-    def rewind(self) -> None:
-        """Make the next `new_logs` return everything from the start."""
-        self._heads = deque([START], _REMEMBERED_HEADS)
+    def rewind(self, to: Head = START) -> None:
+        """Make the next `new_logs` return everything after that head."""
+        self._heads = deque([to], _REMEMBERED_HEADS)
 
     def _latest_head(self) -> Head:
         # Whoever missed its own transaction would send it again.
@@ -151,7 +153,7 @@ class Federation:
         except (MalformedError, CallRevertedError):
             return START
 
-    def _remember(self, logs: list[Log]) -> None:
+    def _remember(self, logs: Iterable[Log]) -> None:
         for log in logs:
             head = Head(extend_hash(self.history_hash, [log]), log.block)
             if self._heads[-1].block == log.block:

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 
 from veilsum.chain import abi
 from veilsum.chain.connection import DroppedError
-from veilsum.chain.federation import Federation, HistoryChangedError
-from veilsum.chain.history import Log
-from veilsum.chain.paging import START
+from veilsum.chain.federation import Federation
+from veilsum.chain.history import START, HistoryChangedError, Log
 from veilsum.chain.rpc import QueryRefusedError, Tag
 from veilsum.chain.witness import Witness
 from veilsum.errors import InputError

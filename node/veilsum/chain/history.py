@@ -1,17 +1,40 @@
 """The contract's events as the chain holds them, and their running hash."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 from eth_hash.auto import keccak
 
 from veilsum.chain import abi
+from veilsum.errors import ServiceError
 from veilsum_aggregator.model.events import Entry
 from veilsum_aggregator.model.wire import Bytes32
 
 EMPTY_HASH = bytes(32)
 _Whole = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
+
+
+class HistoryChangedError(ServiceError):
+    """Events that were already read have been taken back, as by a reorganisation."""
+
+
+class BrokenHistoryError(ServiceError):
+    """Events are missing or changed. The block, if it is known, is where their links break."""
+
+    def __init__(self, message: str, history_hash: bytes, block: int | None) -> None:
+        super().__init__(message)
+        self.history_hash, self.block = history_hash, block
+
+
+class Head(NamedTuple):
+    """A history as a block left it: its hash, and the block of its last event."""
+
+    history_hash: bytes
+    block: int
+
+
+START = Head(EMPTY_HASH, 0)
 
 
 class Log(msgspec.Struct, frozen=True):

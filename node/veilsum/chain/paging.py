@@ -1,48 +1,64 @@
 """Reading a stretch of a federation's events, in queries as wide as the endpoint answers in full."""
 
+import weakref
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from tempfile import SpooledTemporaryFile
 
-from veilsum.chain.history import EMPTY_HASH, Log, extend_hash
+import msgspec
+
+from veilsum.chain.history import Head, Log, extend_hash
 from veilsum.chain.rpc import QueryRefusedError, Rpc
 
-_WIDEST_QUERY_BLOCKS = 4096
+WIDEST_QUERY_BLOCKS = 4096
+_IN_MEMORY_BYTES = 2**20
+_LENGTH_BYTES = 8
 
 
-class Head(NamedTuple):
-    """A history as a block left it: its hash, and the block of its last event."""
+class Stretch:
+    """Its pages arrive newest first, and are read oldest first. A long one waits on disk."""
 
-    history_hash: bytes
-    block: int
+    def __init__(self) -> None:
+        self._file, self._end = SpooledTemporaryFile(_IN_MEMORY_BYTES), 0  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
 
+    def put_first(self, page: list[Log]) -> None:
+        data = msgspec.msgpack.encode(page)
+        self._end += self._file.write(data + len(data).to_bytes(_LENGTH_BYTES))
 
-START = Head(EMPTY_HASH, 0)
+    def __iter__(self) -> Iterator[Log]:
+        place = self._end
+        while place:
+            self._file.seek(place - _LENGTH_BYTES)
+            length = int.from_bytes(self._file.read(_LENGTH_BYTES))
+            place = self._file.seek(place - _LENGTH_BYTES - length)
+            yield from msgspec.msgpack.decode(self._file.read(length), type=list[Log])
 
 
 class Pager:
-    def __init__(self, rpc: Rpc, address: str) -> None:
+    def __init__(self, rpc: Rpc, address: str, widest_blocks: int) -> None:
         self._rpc, self._address = rpc, address
-        self._query_blocks = _WIDEST_QUERY_BLOCKS
+        self._query_blocks = self._widest_blocks = widest_blocks
+        self.broken_block: int | None = None  # whose events the last walk could not get
 
-    def between(self, start: Head, end: Head) -> list[Log] | None:
+    def between(self, start: Head, end: Head) -> Stretch | None:
         """The events that lead from one head to the other, or None if the endpoint's do not."""
-        width = self._query_blocks
+        width, self.broken_block = self._query_blocks, None
         while width:
             logs, width = self._walk(start, end, width)
             if logs is None:
                 break
             if extend_hash(start.history_hash, logs) == end.history_hash:
                 # Wider again next time, so that a passing fault does not slow us for good.
-                self._query_blocks = min(2 * width, _WIDEST_QUERY_BLOCKS)
+                self._query_blocks = min(2 * width, self._widest_blocks)
                 return logs
             # A page that was cut short inside its last block looks whole.
             width = min(width, end.block - start.block) // 2
         return None
 
-    def _walk(self, start: Head, end: Head, width: int) -> tuple[list[Log] | None, int]:
+    def _walk(self, start: Head, end: Head, width: int) -> tuple[Stretch | None, int]:
         """Backwards, since each event names the block of the one before: quiet stretches cost nothing."""
-        pages: list[list[Log]] = []
-        block = end.block
+        logs, block = Stretch(), end.block
         while block > start.block:
             span = min(width, block - start.block)
             try:
@@ -53,13 +69,14 @@ class Pager:
                     raise
                 page = []
             if _is_linked(page, block):
-                pages.append(page)
+                logs.put_first(page)
                 block = page[0].prior
             elif span == 1:
+                self.broken_block = block
                 return None, width
             else:
                 width = span // 2
-        return [log for page in reversed(pages) for log in page] if block == start.block else None, width
+        return logs if block == start.block else None, width
 
 
 def _is_linked(page: list[Log], last_block: int) -> bool:

@@ -1,6 +1,7 @@
 """The contracts that Veilsum has released. All have one ABI, and a federation keeps its own for life."""
 
 import hashlib
+import re
 
 # The length and SHA-256 of each creation bytecode, oldest first. Never take one out.
 RELEASED = (
@@ -9,6 +10,27 @@ RELEASED = (
 )
 
 
+_IMMUTABLE = re.compile(rb"(?<=\x7f)\0{32}")  # a PUSH32 that the constructor fills in
+_OPENING_BYTES = 64
+
+
+def release_of(creation_code: bytes) -> int | None:
+    """Its place among the releases. The constructor's arguments may follow the bytecode."""
+    hashes = [hashlib.sha256(creation_code[:length]).hexdigest() == sha256 for length, sha256 in RELEASED]
+    return hashes.index(True) if any(hashes) else None
+
+
 def is_released(creation_code: bytes) -> bool:
-    """The constructor's arguments may follow the bytecode."""
-    return any(hashlib.sha256(creation_code[:length]).hexdigest() == sha256 for length, sha256 in RELEASED)
+    return release_of(creation_code) is not None
+
+
+def deploys(creation_code: bytes, code: bytes) -> bool:
+    """Whether a release leaves that code on chain. It carries it whole, up to the constructor's constants."""
+    release = release_of(creation_code)
+    bytecode = b"" if release is None else creation_code[: RELEASED[release][0]]
+    if (start := bytecode.find(code[:_OPENING_BYTES])) <= 0 or 2 * len(code) < len(bytecode):
+        return False
+    template, blanked = bytecode[start : start + len(code)], bytearray(code)
+    for gap in _IMMUTABLE.finditer(template):
+        blanked[gap.start() : gap.end()] = gap[0]
+    return blanked == template

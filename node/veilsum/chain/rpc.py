@@ -1,12 +1,13 @@
 """A chain, through a JSON-RPC endpoint. Every failure is a ServiceError."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from eth_account.signers.local import LocalAccount
 
 from veilsum.chain import replies
+from veilsum.chain.anchor import HISTORY_SLOT, Header, StateProof, header_from, proof_from
 from veilsum.chain.endpoint import CallRevertedError, Endpoint, QueryRefusedError
 from veilsum.chain.fees import MAX_GAS, Market, Quote
 from veilsum.chain.history import Log
@@ -62,6 +63,18 @@ class Rpc:
         """What a transaction deployed. It is empty if that was no deployment."""
         return self._endpoint.ask(_deployed, "eth_getTransactionByHash", transaction)
 
+    def gas_used(self, transaction: str) -> int:
+        return self._endpoint.ask(_gas_used, "eth_getTransactionReceipt", transaction)
+
+    def header(self, number: int) -> Header:
+        return self._endpoint.ask(header_from, "eth_getBlockByNumber", hex(number), False)
+
+    def state_proof(self, address: str, block: int) -> StateProof:
+        """Of the contract's code and history hash. Raises QueryRefusedError if the endpoint gives none."""
+        code = self._endpoint.ask(replies.data, "eth_getCode", address, hex(block))
+        slots = [f"0x{HISTORY_SLOT.hex()}"]
+        return self._endpoint.ask(partial(proof_from, code), "eth_getProof", address, slots, hex(block))
+
     def send(self, account: LocalAccount, to: str | None, data: bytes, gas: int, value_wei: int = 0) -> Receipt:
         """Sign, send and wait until it is mined. The receipt may show a revert.
 
@@ -97,6 +110,10 @@ class Rpc:
 
 def _block(header: Any) -> Block:
     return Block(replies.quantity(header["number"]), replies.quantity(header["timestamp"]))
+
+
+def _gas_used(receipt: Any) -> int:
+    return replies.quantity(receipt["gasUsed"])
 
 
 def _deployed(transaction: Any) -> bytes:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from decimal import Decimal
+from typing import Annotated
 
 import msgspec
 
@@ -12,7 +13,7 @@ class Currency(msgspec.Struct, frozen=True):
     """What stakes, rewards and fees are paid in. A wei is its smallest unit."""
 
     symbol: str
-    decimals: int
+    decimals: Annotated[int, msgspec.Meta(ge=0, le=255)]
     token: str | None = None  # None for the chain's coin
 
     def digits(self, wei: int) -> str:

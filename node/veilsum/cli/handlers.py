@@ -2,10 +2,13 @@
 
 import sys
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from veilsum.cli import printing
+from veilsum.cli import findings, printing
 from veilsum.cli.terminal import agrees, password, report, say, start_logging, stdout_to_stderr
+
+if TYPE_CHECKING:
+    from veilsum.audit.summaries import RoundSummary
 
 
 def _progress(line: str) -> None:
@@ -29,9 +32,35 @@ def simulate(settings: list[tuple[str, str]], json: bool, **options: Any) -> int
 def audit(json: bool, **options: Any) -> int:
     from veilsum.commands.audit import audit
 
-    found = audit(**options)
-    report(found, printing.audit_lines(found), as_json=json)
+    def on_round(summary: "RoundSummary") -> None:
+        if options["follow"]:
+            say([findings.round_line(summary)], sys.stderr if json else None)
+
+    start_logging(as_json=False)
+    with stdout_to_stderr() if json else nullcontext():
+        found = audit(on_round=on_round, **options)
+    report(found, findings.report_lines(found), as_json=json)
     return 0 if found.ok else 1
+
+
+def dashboard(**options: Any) -> None:
+    from veilsum.commands.dashboard import dashboard
+
+    with dashboard(**options) as watch:
+        say([f"The dashboard is at {watch.url}", "Ctrl-C stops it."])
+        watch.wait()
+
+
+def archive(json: bool, **options: Any) -> None:
+    from veilsum.commands.archive import archive
+
+    archived = archive(**options)
+    lines = [f"Wrote {archived.folder}, with {archived.blobs:,} blobs and the history hash {archived.history_hash}"]
+    lines += [f"{archived.expired_blobs:,} of older rounds were no longer to be found."] * bool(archived.expired_blobs)
+    lines += [f"{archived.missing_blobs:,} could not be fetched; audit it now to learn if they matter."] * bool(
+        archived.missing_blobs
+    )
+    report(archived, [*lines, "It holds no key. Keep your invitation or viewing key too."], as_json=json)
 
 
 def export(**options: Any) -> None:
@@ -40,15 +69,17 @@ def export(**options: Any) -> None:
     say([f"Wrote {options['output']}, the model with hash {export(**options)}"])
 
 
-def keys(imported: str | None, password_file: str | None, home: str | None) -> None:
-    from veilsum.commands.keys import address, make_key
+def keys(imported: str | None, auditor: bool, password_file: str | None, home: str | None) -> None:
+    from veilsum.commands.keys import address, auditor_code, make_key
     from veilsum.member.home import Home
 
     keystore = Home.at(home).keystore
-    if imported or not keystore.exists():
-        make_key(password=password(password_file, is_new=True), imported=imported, home=home)
+    is_new = bool(imported) or not keystore.exists()
+    secret = password(password_file, is_new=is_new) if is_new or auditor else ""
+    if is_new:
+        make_key(password=secret, imported=imported, home=home)
         say([f"The key is in {keystore}. Back that file up: it and its password hold your stake."], sys.stderr)
-    say([address(home=home)])
+    say([auditor_code(password=secret, home=home) if auditor else address(home=home)])
 
 
 def create(settings: list[tuple[str, str]], yes: bool, json: bool, password_file: str | None, **options: Any) -> None:
@@ -69,10 +100,12 @@ def create(settings: list[tuple[str, str]], yes: bool, json: bool, password_file
     report(founded, lines, as_json=json)
 
 
-def join(**options: Any) -> None:
+def join(password_file: str | None, **options: Any) -> None:
     from veilsum.commands.join import join
+    from veilsum.commands.sources import names_contract
 
-    say(printing.joined_lines(join(**options)))
+    secret = password(password_file) if names_contract(options["invitation"]) else None
+    say(printing.joined_lines(join(password=secret, **options)))
 
 
 def invite(password_file: str | None, **options: Any) -> None:

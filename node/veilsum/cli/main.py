@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from veilsum.cli.options import parser
 from veilsum.errors import InputError, VeilsumError
 
-_SERVICES = ("peer", "relay", "testnet")
+_SERVICES = ("peer", "relay", "testnet", "dashboard")
 _OBJECTS_PER_COLLECTION = 50_000  # at Python's 700, collecting takes a fifth of the time that the imports do
 
 

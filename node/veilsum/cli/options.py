@@ -7,7 +7,8 @@ from typing import NoReturn
 from veilsum.errors import InputError
 
 _Add = Callable[..., object]
-_SIGNING = ("keys", "create", "invite", "peer", "relay", "start", "vote", "fund", "withdraw", "leave")
+_READING = ("audit", "dashboard", "archive", "export")
+_SIGNING = ("keys", "create", "join", "invite", "peer", "relay", "start", "vote", "fund", "withdraw", "leave")
 _IN_A_FEDERATION = ("invite", "peer", "relay", "status", "start", "vote", "fund", "withdraw", "leave")
 
 
@@ -28,6 +29,8 @@ def parser() -> argparse.ArgumentParser:
     purposes = {
         "simulate": "run a whole federation on a local chain and IPFS node",
         "audit": "replay a federation's history and check every round",
+        "dashboard": "serve a local page that shows a federation and its audit, live",
+        "archive": "copy a federation's history and blobs into a folder that audits offline",
         "export": "write a federation's latest model as safetensors",
         "keys": "make or import this member's key, or show its address",
         "create": "deploy and fund a federation, and write an invitation",
@@ -50,6 +53,7 @@ def parser() -> argparse.ArgumentParser:
     _simulation_options(add["simulate"])
     _founding_options(add)
     _running_options(add)
+    _auditing_options(add)
     _shared_options(add)
     return top
 
@@ -92,6 +96,7 @@ def _simulation_options(add: _Add) -> None:
 
 def _founding_options(add: dict[str, _Add]) -> None:
     add["keys"]("--import", dest="imported", metavar="FILE", help="a keystore, or a file with the key in hex")
+    add["keys"]("--auditor", action="store_true", help="print the code that validators need for `vote grant`")
     create = add["create"]
     create("--rpc", required=True, metavar="URL", help="the chain's JSON-RPC endpoint")
     _many(create, "--validator", "validators", "ADDRESS", "another validator; you are the first")
@@ -99,12 +104,18 @@ def _founding_options(add: dict[str, _Add]) -> None:
     create("--data", metavar="PATH", help="your own table, which gives the columns; or a path for the task")
     create("--yes", action="store_true", help="spend without asking")
     create("-o", dest="invitation", default="invitation.json", metavar="FILE", help="default: invitation.json")
-    add["join"]("invitation", metavar="INVITATION", help="the file that a member sent you")
+    add["join"](
+        "invitation",
+        metavar="INVITATION",
+        help="the file that a member sent you, or the address of a federation that has granted you access",
+    )
     add["invite"]("-o", dest="output", required=True, metavar="FILE", help="a new file")
     add["invite"]("--for-relay", action="store_true", help="leave out the charter and the viewing keys")
-    motions = ["admit", "admit-validator", "remove", "extend", "pause", "resume", "end"]
+    motions = ["admit", "admit-validator", "remove", "grant", "extend", "pause", "resume", "end"]
     add["vote"]("motion", choices=motions, metavar="MOTION", help=", ".join(motions))
-    add["vote"]("about", nargs="?", metavar="ADDRESS|NUMBER", help="whom; or rounds to extend by, or seconds to pause")
+    add["vote"](
+        "about", nargs="?", metavar="ADDRESS|CODE|NUMBER", help="whom; or rounds to extend by, or seconds to pause"
+    )
     add["fund"]("amount_wei", type=_wei, metavar="WEI", help="for example 1e18")
 
 
@@ -131,6 +142,25 @@ def _running_options(add: dict[str, _Add]) -> None:
         add[name]("--log-json", action="store_true", help="log one JSON object a line")
 
 
+def _auditing_options(add: dict[str, _Add]) -> None:
+    audit, dashboard = add["audit"], add["dashboard"]
+    audit("--rounds", metavar="FIRST-LAST", help="read the blobs of these chain rounds only, such as 5, 3-7 or 10-")
+    audit("--follow", action="store_true", help="keep auditing until the federation ends, or Ctrl-C")
+    audit("--resume", metavar="FILE", help="keep the work in this file, and go on from what it holds")
+    audit("--model", metavar="FILE", help="say which round's model this safetensors file is, and who contributed")
+    audit("--peer", metavar="ADDRESS", help="add that member's statement")
+    audit("--csv", metavar="FILE", help="also write the findings and each member's rounds as a table")
+    audit("--html", metavar="FILE", help="also write a self-contained report")
+    dashboard("--port", type=int, default=0, help="on 127.0.0.1 (default: a free one)")
+    dashboard("--data", metavar="PATH", help="your own rows, on which each model is tried for the learning curve")
+    for name in (audit, dashboard):
+        name("--task", metavar="FILE.py", help="your copy of the task, which is run for rule=task or --data")
+        name("--no-key", dest="keyless", action="store_true", help="check only what needs no viewing key")
+    for name in (add["simulate"], dashboard):
+        name("--tensorboard", metavar="DIR", help="also write each round's metrics there")
+    add["archive"]("-o", "--output", required=True, metavar="DIR", help="a new folder")
+
+
 def _shared_options(add: dict[str, _Add]) -> None:
     add["export"]("-o", "--output", required=True, metavar="FILE", help="for example model.safetensors")
     for name in ("simulate", "create"):
@@ -140,22 +170,21 @@ def _shared_options(add: dict[str, _Add]) -> None:
         add[name]("--no-batching", dest="batching", action="store_false", help="post without a relay's help")
     for name in ("simulate", "create", "peer"):
         add[name]("--task", metavar="FILE.py", help="your own model() and data(path)")
-    add["audit"]("--task", metavar="FILE.py", help="your copy of the task, which is run if the charter has rule=task")
     add["simulate"]("--ray", metavar="HOST:PORT", help="train the peers on this Ray cluster")
     for name in ("simulate", "testnet"):
         add[name]("--chain", choices=["ganache", "anvil"], default="ganache", help="default: ganache")
-    for name in ("audit", "export"):
-        add[name]("source", metavar="ADDRESS|DIR", help="a federation's address, or a simulation's --out")
-        add[name]("--viewing-key", metavar="FILE", help="default: the one in DIR, or those of your invitation")
+    for name in _READING:
+        add[name]("source", metavar="ADDRESS|DIR", help="a federation's address, an archive, or a simulation's --out")
+        add[name]("--viewing-key", metavar="FILE", help="keys or an invitation (default: those in DIR, or yours)")
     for name in _IN_A_FEDERATION:
         add[name]("--federation", metavar="ADDRESS", help="needed only if you have joined several")
-    for name in (*_IN_A_FEDERATION, "join", "audit", "export"):
+    for name in (*_IN_A_FEDERATION, "join", *_READING):
         add[name]("--rpc", metavar="URL", help="the chain's JSON-RPC endpoint (default: the one you joined with)")
-    for name in ("create", "peer", "audit", "export"):
+    for name in ("create", "peer", *_READING):
         add[name]("--ipfs", metavar="MULTIADDR", help="the API of a Kubo that you run (default: one is started)")
     for name in _SIGNING:
         add[name]("--password-file", metavar="FILE", help="default: VEILSUM_PASSWORD, or else a prompt")
     for name in add.keys() - {"simulate"}:
         add[name]("--home", metavar="DIR", help="this member's folder (default: VEILSUM_HOME, or your data folder)")
-    for name in ("simulate", "audit", "status", "create"):
+    for name in ("simulate", "audit", "status", "create", "archive"):
         add[name]("--json", action="store_true", help="print the result as one JSON object")

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from veilsum.audit.report import AuditReport, Finding
 from veilsum.charter.units import ether
+from veilsum.cli.findings import audit_lines, counted
 from veilsum.simulation.results import RoundReport, Simulation
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def round_lines(report: RoundReport) -> Iterator[str]:
         alone = "every update is paid alike" if report.blended else "the bound check stands alone"
         yield f"  no scores are opened (rule=none, or under 1,024 values), so {alone}"
     if report.opinions is not None and report.opinions < 3:
-        yield f"  {_count(report.opinions, 'seat')} gave an opinion; an update with under two was judged on its scores"
+        yield f"  {counted(report.opinions, 'seat')} gave an opinion; an update with under two was judged on its scores"
     if report.vetoed_by:
         yield f"  the new model was vetoed by {_peers(report.vetoed_by)}, and undone"
 
@@ -57,37 +57,12 @@ def simulation_lines(simulation: Simulation) -> Iterator[str]:
     yield f"Record: {simulation.out}"
 
 
-def audit_lines(report: AuditReport) -> Iterator[str]:
-    rebuilt = f"{_count(report.rounds, 'round')} rebuilt from the record"
-    void = f", {report.void_rounds} void" if report.void_rounds else ""
-    void += f", {report.expired_rounds} too old to have blobs" if report.expired_rounds else ""
-    void += f", {report.vetoed_rounds} vetoed" if report.vetoed_rounds else ""
-    verdict = "passed" if report.ok else f"FAILED with {_count(len(report.findings), 'finding')}"
-    yield f"Audit {verdict}: {rebuilt}{void}."
-    yield from (f"  {_finding(finding)}" for finding in report.findings)
-    yield from (f"  Withstood: {_finding(finding)}" for finding in report.outvoted)
-    yield from (f"  Attested by the seats, not recomputed: {what}." for what in report.attested)
-    if report.model_hash:
-        if report.ending != "completed":
-            yield f"The federation did not complete its job: {report.ending or 'the record stops before its end'}."
-        yield f"Model hash: {report.model_hash}"
-
-
-def _finding(finding: Finding) -> str:
-    place = "" if finding.chain_round is None else f"chain round {finding.chain_round}: "
-    return f"{place}{f'{finding.party}: ' if finding.party else ''}{finding.what}"
-
-
 def _metrics(metrics: dict[str, float]) -> str:
     return "  ".join(f"{name} {value:{'' if isinstance(value, int) else '#.4g'}}" for name, value in metrics.items())
 
 
 def _peers(numbers: list[int]) -> str:
     return f"peer{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _amount(wei: int, decimals: int = 18) -> str:
@@ -98,7 +73,8 @@ def quote_lines(quote: "Quote") -> Iterator[str]:
     def cost(gas: int) -> str:
         return f"about {gas:,} gas, or {ether(gas * quote.gas_price_wei)} at today's price"
 
-    yield f"Members:   {quote.validators} validators for {quote.seats} seats, {_count(quote.trainers, 'other trainer')}"
+    trainers = counted(quote.trainers, "other trainer")
+    yield f"Members:   {quote.validators} validators for {quote.seats} seats, {trainers}"
     yield f"Guarantee: {quote.guarantee}"
     if quote.currency.token:
         yield f"Token:     {quote.currency.symbol}, at {quote.currency.token}"
@@ -117,6 +93,9 @@ def joined_lines(joined: "Joined") -> Iterator[str]:
     charter = joined.charter
     yield f"Guarantee: {joined.guarantee}"
     yield f"Charter:   {charter.encode().decode()}"
+    if joined.granted:
+        yield f"Next: `veilsum audit {joined.federation}`."
+        return
     task = " --task FILE.py" * bool(charter.task)
     stake = joined.currency.show(charter.stake_wei)
     yield f"Nothing is spent yet. `veilsum peer --data PATH{task}` stakes {stake} and takes part."

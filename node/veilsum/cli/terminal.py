@@ -4,6 +4,7 @@ import getpass
 import json
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import TextIO
 
 from veilsum.errors import InputError
+
+_CONTROLS = re.compile(r"[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # which JSON allows, and terminals obey
 
 
 def harmless(line: str) -> str:
@@ -27,7 +30,7 @@ def report(result: object, lines: Iterable[str], *, as_json: bool) -> None:
     import msgspec
 
     if as_json:
-        print(msgspec.json.encode(result).decode())
+        print(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", msgspec.json.encode(result).decode()))
     else:
         say(lines)
 

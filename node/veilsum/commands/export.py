@@ -1,37 +1,27 @@
 """`veilsum export`."""
 
-import os
 from pathlib import Path
+from typing import Unpack
 
+from veilsum.chain.history import BrokenHistoryError
 from veilsum.charter.settings import Charter
-from veilsum.commands.sources import open_record
-from veilsum.errors import InputError, RunError
+from veilsum.commands.outputs import replacing, require_writable
+from veilsum.commands.sources import Access, open_record
+from veilsum.errors import RunError
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
 
 
-def export(
-    source: str | Path,
-    output: str | Path,
-    *,
-    rpc: str | None = None,
-    ipfs: str | None = None,
-    viewing_key: str | Path | None = None,
-    home: str | Path | None = None,
-) -> str:
+def export(source: str | Path, output: str | Path, **access: Unpack[Access]) -> str:
     """Write the federation's latest model as safetensors, and return its hash. `source` is as for `audit`."""
-    output = Path(output)
-    if output.is_dir() or not os.access(output.parent, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot write {output}. Give -o the name of a file in a folder that exists.")
+    require_writable(output := Path(output), "-o")
     try:
-        with open_record(source, rpc, ipfs, viewing_key, home) as record:
-            ledger = record.empty_ledger()
-            for log in record.logs:
-                ledger.apply(log.entry())
+        with open_record(source, **access) as record:
+            blobs, ledger = record.readable_blobs(), record.ledger()
             charter = record.charter(ledger.created)
-            state = record.blobs.load_checkpoint(ledger.checkpoint, ledger.model_hash).state
-    except MalformedError as error:
-        raise RunError(f"The record cannot be read: {error}. `veilsum audit` says more.") from error
+            state = blobs.load_checkpoint(ledger.checkpoint, ledger.model_hash).state
+    except (MalformedError, BrokenHistoryError) as error:
+        raise RunError(f"The record cannot be read: {str(error).rstrip('.')}. `veilsum audit` says more.") from error
     write_model(output, charter, ledger.created.model_hash, state, record.domain.address)
     return state.hash.hex()
 
@@ -39,15 +29,11 @@ def export(
 def write_model(output: Path, charter: Charter, origin_hash: bytes, state: State, federation: str) -> None:
     if state.hash == origin_hash or state.facts.get("steps") == 0:
         raise RunError("The federation has finished no round, so it has no model yet. `veilsum audit` says more.")
-    staged = output.with_name(f".{output.name}.{os.getpid()}.partial")
-    try:
-        staged.write_bytes(_safetensors(charter, state, {"federation": federation, "model_hash": state.hash.hex()}))
-        staged.replace(output)
-    finally:
-        staged.unlink(missing_ok=True)
+    with replacing(output) as staged:
+        staged.write_bytes(as_safetensors(charter, state, {"federation": federation, "model_hash": state.hash.hex()}))
 
 
-def _safetensors(charter: Charter, state: State, metadata: dict[str, str]) -> bytes:
+def as_safetensors(charter: Charter, state: State, metadata: dict[str, str]) -> bytes:
     # Imported late: only a model needs torch, for dtypes such as bfloat16.
     if charter.job != "train":
         from safetensors import numpy

@@ -12,16 +12,18 @@ from veilsum.chain.token import currency_of
 from veilsum.charter.units import Currency
 from veilsum.errors import InputError
 from veilsum.member import costs, motions
+from veilsum.member.granting import grant_to, read_code
 from veilsum.member.home import Home, parse_address
 from veilsum.member.membership import Membership
 from veilsum.member.status import Status, status_of
 from veilsum_aggregator.model.events import NOBODY, Entry, MotionKind, Step, Withdrawn
 
-MotionName = Literal["admit", "admit-validator", "remove", "extend", "pause", "resume", "end"]
+MotionName = Literal["admit", "admit-validator", "remove", "grant", "extend", "pause", "resume", "end"]
 _KINDS = {
     "admit": MotionKind.ADMIT_TRAINER,
     "admit-validator": MotionKind.ADMIT_VALIDATOR,
     "remove": MotionKind.REMOVE,
+    "grant": MotionKind.GRANT,
     "extend": MotionKind.EXTEND,
     "pause": MotionKind.PAUSE,
     "resume": MotionKind.RESUME,
@@ -53,10 +55,18 @@ def status(**where: Unpack[Where]) -> Status:
 
 
 def vote(motion: MotionName, about: str | int | None = None, *, password: str, **where: Unpack[Where]) -> motions.Tally:
-    """Sign a motion, and carry it if ours is the last signature needed. `about` is an address, rounds or seconds."""
+    """Sign a motion, and carry it if ours is the last signature needed.
+
+    `about` is an address, an auditor's code, rounds or seconds.
+    """
     if motion not in _KINDS:
         raise InputError(f"{motion!r} is not a motion. Use one of {', '.join(_KINDS)}.")
     kind, subject, value = _KINDS[motion], NOBODY, 0
+    if kind == MotionKind.GRANT:
+        auditor, key = read_code(str(about))
+        follower, account = _signing(password, where)
+        grant = grant_to(key, _membership(where).invitation, follower.ledger, account)
+        return motions.vote(follower, account, kind, auditor, 0, grant)
     if kind in _NUMBERS:
         unit, most = _NUMBERS[kind]
         if not str(about).isdecimal() or len(str(about)) > 10 or not 0 < (value := int(str(about))) <= most:

@@ -6,13 +6,18 @@ from pathlib import Path
 
 import msgspec
 
+from veilsum.chain.federation import Federation
+from veilsum.chain.follower import Follower
 from veilsum.chain.releases import is_released
+from veilsum.chain.rpc import Rpc
 from veilsum.chain.token import currency_of
 from veilsum.charter.meaning import guarantee_of
 from veilsum.charter.settings import Charter
 from veilsum.charter.units import Currency
+from veilsum.commands.sources import names_contract
 from veilsum.errors import InputError
-from veilsum.member.home import Home
+from veilsum.member.granting import granted_invitation
+from veilsum.member.home import Home, parse_address
 from veilsum.member.invitation import Invitation, require_new_file
 from veilsum.member.membership import Membership, charter_in, follow
 from veilsum.runtime.joining import collect_viewing_keys
@@ -23,11 +28,19 @@ class Joined(msgspec.Struct, frozen=True):
     charter: Charter | None  # None with a relay's invitation, as is the next
     guarantee: str | None
     currency: Currency
+    granted: bool = False  # on chain, to an auditor
 
 
-def join(invitation: str | Path, *, rpc: str | None = None, home: str | Path | None = None) -> Joined:
-    """Check an invitation against the chain, and keep it. Nothing is spent until `peer` stakes."""
-    place, invited = Home.at(home), Invitation.read(Path(invitation))
+def join(
+    invitation: str | Path, *, rpc: str | None = None, password: str | None = None, home: str | Path | None = None
+) -> Joined:
+    """Check an invitation against the chain, and keep it. Nothing is spent until `peer` stakes.
+
+    An auditor gives the federation's address instead, with `rpc` and `password`, and takes the one granted on chain.
+    """
+    place = Home.at(home)
+    is_granted = names_contract(invitation)
+    invited = _granted(place, str(invitation), rpc, password or "") if is_granted else Invitation.read(Path(invitation))
     if not rpc:
         with suppress(InputError):  # joining again, for newer keys, keeps our own endpoint
             rpc = Membership.find(place, invited.federation).invitation.rpc
@@ -46,7 +59,17 @@ def join(invitation: str | Path, *, rpc: str | None = None, home: str | Path | N
         invited = msgspec.structs.replace(invited, keep_rounds=charter.keep_rounds)
     currency = currency_of(follower.federation.rpc, follower.ledger.terms.token)
     Membership.save(place, invited)
-    return Joined(invited.federation, charter, guarantee_of(charter) if charter else None, currency)
+    return Joined(invited.federation, charter, guarantee_of(charter) if charter else None, currency, is_granted)
+
+
+def _granted(home: Home, federation: str, rpc: str | None, password: str) -> Invitation:
+    if not rpc:
+        raise InputError("An address goes with --rpc URL, the chain's endpoint.")
+    account, address = home.unlock(password), parse_address(federation)
+    granted = granted_invitation(Follower(Federation(Rpc(rpc), address)).ledger, account)
+    if granted.federation != address:
+        raise InputError(f"The grant is for another federation, {granted.federation}. Ask for it again.")
+    return granted
 
 
 def invite(

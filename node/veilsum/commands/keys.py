@@ -13,6 +13,13 @@ def make_key(*, password: str, imported: str | Path | None = None, home: str | P
     return address(home=home)
 
 
+def auditor_code(*, password: str, home: str | Path | None = None) -> str:
+    """What validators need to grant this home's key access to a federation's record. It is no secret."""
+    from veilsum.member import granting  # imports web3
+
+    return granting.auditor_code(Home.at(home).unlock(password))
+
+
 def address(*, home: str | Path | None = None) -> str:
     """The address of the home's key."""
     return to_checksum_address(Home.at(home).address())

@@ -18,7 +18,7 @@ from veilsum.member.membership import Membership
 from veilsum.member.reporter import Reporter
 from veilsum.member.serving import Service
 from veilsum.member.station import open_station
-from veilsum.member.status import waiting_for
+from veilsum.peer.waiting import waiting_for
 from veilsum_aggregator.model.events import Ending
 from veilsum_aggregator.model.messages import MAX_NAME_LENGTH
 from veilsum_aggregator.model.notes import MAX_ADDRESSES, Whereabouts

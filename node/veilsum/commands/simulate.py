@@ -4,8 +4,8 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -13,6 +13,7 @@ import msgspec
 
 from veilsum.charter.reading import make_charter
 from veilsum.commands.settings import MAX_PEERS, MAX_VALIDATORS, charter_settings
+from veilsum.dashboard.scalars import Scalars, require_tensorboard
 from veilsum.errors import InputError, RunError
 from veilsum.simulation.attacks.roles import assign_roles, attack_of
 from veilsum.simulation.recipe import Recipe
@@ -43,13 +44,14 @@ def simulate(
     ray: str | None = None,
     seed: int = 0,
     out: str | Path | None = None,
+    tensorboard: str | Path | None = None,
     on_round: Callable[[RoundReport], None] = lambda report: None,
     progress: Callable[[str], None] = lambda line: None,
 ) -> Simulation:
     """Run a federation on a local chain and IPFS node, audit it, and export its model.
 
     `settings` override the keys of the charter file. With `batching`, a relay posts the peers' messages together.
-    `ray` is the address of a Ray cluster, on which the peers then train.
+    `ray` is the address of a Ray cluster, on which the peers then train. `tensorboard` is a folder for the metrics.
     Raises InputError before anything has started, ServiceError if the testnet fails, and RunError if the federation
     stops short.
     """
@@ -66,6 +68,8 @@ def simulate(
     recipe = Recipe(make_charter(given, peers), peers, source, task_file, Split.parse(split), seed, validators)
     if out:
         _require_unused(Path(out))
+    if tensorboard:
+        require_tensorboard(Path(tensorboard))
 
     from veilsum.charter.meaning import guarantee_of, require_workable
     from veilsum.simulation.attacks.fit import check_fit
@@ -78,7 +82,11 @@ def simulate(
     require_workable(recipe.charter, origin, task_file)
     check_fit(workload, roles, origin)
     guarantee = guarantee_of(recipe.charter, origin)
-    with pooled_peers(workload, origin, roles, ray) as crew, local_testnet(chain, progress, _rehearsal) as testnet:
+    with (
+        pooled_peers(workload, origin, roles, ray) as crew,
+        local_testnet(chain, progress, _rehearsal) as testnet,
+        _also_to_tensorboard(tensorboard, on_round) as on_round,
+    ):
         folder = _make_folder(out)
         cast = [(trainer, attack_of(role)) for trainer, role in zip(crew.trainers, roles, strict=True)]
         watched = Watched(workload, roles)
@@ -98,6 +106,20 @@ def simulate(
             rehearsal.withdraw_all()
             epsilons = [rehearsal.epsilon_spent(peer) for peer in range(peers)]
     return _conclude(rehearsal, roles, epsilons, guarantee, folder, task_file)
+
+
+@contextmanager
+def _also_to_tensorboard(
+    folder: str | Path | None, on_round: Callable[[RoundReport], None]
+) -> Iterator[Callable[[RoundReport], None]]:
+    def both(report: RoundReport) -> None:
+        if scalars and report.round and not report.void:
+            counts = map(len, (report.accepted, report.rejected, report.absent))
+            scalars.add(report.round, report.metrics, *counts, gas=report.gas, blob_bytes=report.bytes)
+        on_round(report)
+
+    with closing(Scalars(Path(folder))) if folder else nullcontext() as scalars:
+        yield both
 
 
 def _rehearsal() -> "type[Rehearsal]":

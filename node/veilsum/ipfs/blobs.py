@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
+from typing import BinaryIO, Protocol
 
 import numpy as np
 
@@ -16,23 +17,39 @@ from veilsum.ipfs.kubo import BlobUnavailableError, Kubo
 from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.encoding.sealing import SALT_BYTES, ViewingKey, key_id_of, reblocked
 from veilsum_aggregator.model.messages import BlobRef
-from veilsum_aggregator.model.state import MAX_CHECKPOINT_BYTES, Checkpoint
-from veilsum_aggregator.model.wire import Buffer, MalformedError, decode
+from veilsum_aggregator.model.state import Checkpoint
+from veilsum_aggregator.model.wire import Buffer
+from veilsum_aggregator.round.holdings import named_blob
 
 _PATIENCE_S = 20
 _SLOWEST_BYTES_PER_S = 2**20
 
 
+class Source(Protocol):
+    """What blobs are copied from, as they are from Kubo."""
+
+    def has(self, blob: BlobRef, search_s: float) -> bool: ...
+
+    def download(self, cid: str, size: int, sha256: bytes, target: BinaryIO, timeout_s: float) -> None: ...
+
+
 class Blobs:
-    """Files are named by their SHA-256. With no `kubo`, the folder is all there is. Threads may share one.
+    """Files are named by their SHA-256. With no `kubo` or `source`, the folder is all there is. Threads may share one.
 
     With `on_pin`, what is fetched is also pinned, and it is told of every blob that the node now keeps.
     """
 
     def __init__(
-        self, folder: Path, keyring: Keyring, kubo: Kubo | None = None, on_pin: Callable[[BlobRef], None] | None = None
+        self,
+        folder: Path,
+        keyring: Keyring,
+        kubo: Kubo | None = None,
+        on_pin: Callable[[BlobRef], None] | None = None,
+        *,
+        source: Source | None = None,
     ) -> None:
         self._folder, self._keyring, self._kubo, self._on_pin = folder, keyring, kubo, on_pin
+        self._source: Source | None = source or kubo
         self._verified: set[BlobRef] = set()
         self._added: set[BlobRef] = set()  # and so pinned already
         self._latest: dict[bytes, BlobRef] = {}  # what `store` last added, by its header
@@ -49,6 +66,21 @@ class Blobs:
         self._verified.discard(blob)
         self._added.discard(blob)
         self._path(blob).unlink(missing_ok=True)
+
+    def release(self) -> None:
+        """Let go of all that was fetched. A folder that is all there is keeps its files."""
+        for blob in list(self._verified) if self._source else ():
+            self.forget(blob)
+        self._verified.clear()
+
+    def is_at_hand(self, blob: BlobRef, search_s: float = 0) -> bool:
+        """Whether something is there under its name, or turns up in a search of that length."""
+        return self._path(blob).exists() or bool(self._source and self._source.has(blob, search_s))
+
+    def sealed(self, blob: BlobRef) -> BinaryIO:
+        """Its bytes as they are on IPFS."""
+        self.fetch(blob)
+        return self._path(blob).open("rb")
 
     def store_blocks(self, blocks: Iterable[bytes], plain_bytes: int) -> BlobRef:
         return self._add(self._keyring.key().seal_blocks(blocks, plain_bytes, os.urandom(SALT_BYTES)))
@@ -84,15 +116,15 @@ class Blobs:
 
     def load(self, reference: bytes) -> bytes:
         """The whole of a blob that the contract names."""
-        return b"".join(self.read(_named(reference)))
+        return b"".join(self.read(named_blob(reference)))
 
     def holds(self, reference: bytes, pieces: Iterable[Buffer]) -> bool:
         """Whether a blob that the contract names is these bytes."""
-        pairs = zip_longest(self.read(_named(reference)), reblocked(pieces), fillvalue=b"")
+        pairs = zip_longest(self.read(named_blob(reference)), reblocked(pieces), fillvalue=b"")
         return all(ours == bytes(theirs) for ours, theirs in pairs)
 
     def load_checkpoint(self, reference: bytes, model_hash: bytes) -> Checkpoint:
-        blob, end = _named(reference), 0
+        blob, end = named_blob(reference), 0
         data = np.empty(blob.size, np.uint8).data  # joining the blocks would hold them twice
         for block in self.read(blob):
             data[end : end + len(block)], end = block, end + len(block)
@@ -124,14 +156,14 @@ class Blobs:
                 raise BlobUnavailableError(f"{self._path(blob)} does not match the hash that was posted for it.")
 
     def _download(self, blob: BlobRef) -> None:
-        if self._kubo is None:
+        if self._source is None:
             raise BlobUnavailableError(f"{self._path(blob)} is missing.")
         timeout_s = _PATIENCE_S + blob.size / _SLOWEST_BYTES_PER_S
         descriptor, staged = tempfile.mkstemp(".partial", dir=self._folder)
         try:
             with os.fdopen(descriptor, "wb") as file:
-                self._kubo.download(blob.cid, blob.size, blob.sha256, file, timeout_s)
-            if self._on_pin and blob not in self._added:
+                self._source.download(blob.cid, blob.size, blob.sha256, file, timeout_s)
+            if self._kubo and self._on_pin and blob not in self._added:
                 self._on_pin(blob)  # first, so that a crash leaves no pin unaccounted for
                 try:
                     self._kubo.pin(blob.cid, timeout_s)
@@ -160,10 +192,3 @@ def _unsealed(path: str, size: int, keyring: Keyring) -> Iterator[bytes]:
         return read
 
     yield from keyring.key(key_id_of(reading())).unseal(reading(), size)
-
-
-def _named(reference: bytes) -> BlobRef:
-    blob = decode(reference, BlobRef)
-    if blob.size > MAX_CHECKPOINT_BYTES:
-        raise MalformedError(f"{blob.cid} is said to be {blob.size} bytes long, which is over the limit")
-    return blob

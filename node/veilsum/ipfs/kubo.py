@@ -8,7 +8,7 @@ import re
 import socket
 import time
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any, BinaryIO
 
 import requests
@@ -18,6 +18,7 @@ from ipfshttpclient import exceptions, http_requests, multipart, requests_wrappe
 from veilsum.errors import InputError, ServiceError
 from veilsum.ipfs.addresses import MAX_ADDRESSES_PER_PEER, by_peer, is_dialable
 from veilsum.ipfs.peering import Peering, RefusedError
+from veilsum_aggregator.model.messages import BlobRef
 
 # Whatever is left out here comes from the node's own configuration, and may change the CID.
 _IMPORT_OPTIONS = {
@@ -128,6 +129,16 @@ class Kubo:
             raise BlobUnavailableError(f"{cid} ended after {received} of {size} bytes.")
         if digest.digest() != sha256:
             raise BlobUnavailableError(f"{cid} does not have the SHA-256 that its sender declared.")
+
+    def has(self, blob: BlobRef, search_s: float) -> bool:
+        """Whether the node holds the blob's first block, or gets it from another in that time."""
+        options = {"offline": "false" if search_s else "true"}
+        with suppress(RefusedError):
+            timeout_s = search_s or _COMMAND_TIMEOUT_S
+            return bool(
+                _CID.fullmatch(blob.cid) and self._command("/block/stat", blob.cid, timeout_s=timeout_s, opts=options)
+            )
+        return False
 
     def pin(self, cid: str, timeout_s: float) -> None:
         """Keep a blob that `download` has verified."""

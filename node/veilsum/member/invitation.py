@@ -54,20 +54,29 @@ class Invitation(_Versioned, frozen=True):
     def write(self, path: Path, *, replace: bool) -> None:
         write_private(path, msgspec.json.format(msgspec.json.encode(self)) + b"\n", replace=replace)
 
+    def require_created_in(self, transaction: str) -> None:
+        if transaction != self.created_in:
+            raise InputError(f"The contract at {self.federation} is not the one invited to. Ask for a new invitation.")
+
     @classmethod
     def read(cls, path: Path) -> "Invitation":
         try:
-            with path.open(encoding="utf-8-sig") as file:
-                text = file.read(_MAX_BYTES)
+            with path.open("rb") as file:
+                return cls.parse(file.read(_MAX_BYTES), str(path))
+        except OSError as error:
+            raise InputError(f"Cannot read the invitation {path}: {error.strerror}. Check the path.") from error
+
+    @classmethod
+    def parse(cls, data: bytes, name: str) -> "Invitation":
+        try:
+            text = data.decode("utf-8-sig")
             if text.count("[") + text.count("{") > 1000:  # the decoder recurses
                 raise ValueError("it is nested too deeply")
             if (version := msgspec.json.decode(text, type=_Versioned).veilsum_invitation) != FORMAT_VERSION:
-                raise InputError(f"{path} has format {version}, from a later release. Upgrade Veilsum.")
+                raise InputError(f"{name} has format {version}, from a later release. Upgrade Veilsum.")
             return msgspec.json.decode(text, type=cls)
-        except OSError as error:
-            raise InputError(f"Cannot read the invitation {path}: {error.strerror}. Check the path.") from error
         except (ValueError, msgspec.DecodeError) as error:
-            raise InputError(f"{path} is not a whole invitation ({error}). Ask for it again.") from error
+            raise InputError(f"{name} is not a whole invitation ({error}). Ask for it again.") from error
 
 
 def require_new_file(path: Path) -> None:

@@ -47,6 +47,10 @@ class Membership:
         return cls(home, folder, Invitation.read(folder / _INVITATION))
 
     @classmethod
+    def exists(cls, home: Home, federation: str) -> bool:
+        return (home.folder / "federations" / federation / _INVITATION).is_file()
+
+    @classmethod
     def save(cls, home: Home, invitation: Invitation) -> "Membership":
         folder = home.subfolder("federations") / invitation.federation
         if (folder / _INVITATION).exists():
@@ -113,18 +117,19 @@ def open_node(
         yield kubo
 
 
-def follow(home: Home, invitation: Invitation, rpc: str | None) -> Follower:
+def endpoint_for(home: Home, invitation: Invitation, rpc: str | None) -> Rpc:
     endpoint = Rpc(rpc or invitation.rpc, home.subfolder("locks"))
     if endpoint.chain_id != invitation.chain_id:
         raise InputError(
             f"The RPC URL is for chain {endpoint.chain_id}, but the federation is on chain {invitation.chain_id}. "
             "Give that chain's URL with --rpc."
         )
-    follower = Follower(Federation(endpoint, invitation.federation))
-    if follower.created_in != invitation.created_in:
-        raise InputError(
-            f"The contract at {invitation.federation} is not the one invited to. Ask for a new invitation."
-        )
+    return endpoint
+
+
+def follow(home: Home, invitation: Invitation, rpc: str | None) -> Follower:
+    follower = Follower(Federation(endpoint_for(home, invitation, rpc), invitation.federation))
+    invitation.require_created_in(follower.created_in)
     return follower
 
 

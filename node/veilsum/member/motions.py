@@ -5,15 +5,16 @@ import re
 import time
 from dataclasses import dataclass
 
+import msgspec
 from eth_account.signers.local import LocalAccount
 
 from veilsum.chain.follower import Follower
 from veilsum.errors import InputError
 from veilsum.runtime.joining import box_key
-from veilsum_aggregator.encoding.keyring import Rotation
+from veilsum_aggregator.encoding.keyring import Grant, Rotation
 from veilsum_aggregator.encoding.sealing import ViewingKey
 from veilsum_aggregator.model.events import Motion, MotionKind, Step
-from veilsum_aggregator.model.notes import Ballot, Note, Whereabouts
+from veilsum_aggregator.model.notes import Ballot, Erasure, Note, Whereabouts
 from veilsum_aggregator.model.wire import MalformedError, decode, encode
 from veilsum_aggregator.round.ledger import Ledger
 
@@ -41,46 +42,69 @@ def open_motions(follower: Follower, now: int) -> dict[Motion, dict[str, bytes]]
             motion = ballot.motion
             current = motion.number == ledger.motions and now + _LAST_MINUTES_S < motion.expires_at < 2**40
             well_formed = re.fullmatch("0x[0-9a-f]{40}", motion.subject) and 0 <= motion.value < 2**32
-            if current and well_formed and follower.federation.domain.recover(motion, ballot.signature) == address:
+            signer = follower.federation.domain.recover(motion, ballot.signature) if current and well_formed else None
+            # A grant's signature covers the parcel that its ballot leaves out, so only a voter can check it.
+            if signer == address or (signer and name_of(motion) == "grant"):
                 motions.setdefault(motion, {})[address] = ballot.signature
     return motions
 
 
-def post_note(follower: Follower, account: LocalAccount, says: Whereabouts | Ballot) -> None:
+def name_of(motion: Motion) -> str:
+    """As `veilsum vote` takes it. A grant of a new key to those who stay is a removal."""
+    if motion.kind != MotionKind.GRANT:
+        return motion.kind.name.lower().replace("_", "-").removesuffix("-trainer")
+    try:
+        decode(motion.data, Grant)
+    except MalformedError:
+        return "remove"
+    return "grant"
+
+
+def post_note(follower: Follower, account: LocalAccount, says: Whereabouts | Ballot | Erasure) -> None:
     terms, noted_at = follower.ledger.terms, follower.ledger.members[account.address.lower()].noted_at
     if follower.federation.rpc.block("latest").timestamp < noted_at + terms.note_gap_s:
         time.sleep(terms.note_gap_s)  # the contract's rate limit
     follower.federation.pay(account, "note", encode(Note(says)), terms.note_fee_wei, terms.token)
 
 
-def vote(follower: Follower, account: LocalAccount, kind: MotionKind, subject: str, value: int) -> Tally:
+def vote(
+    follower: Follower, account: LocalAccount, kind: MotionKind, subject: str, value: int, grant: Grant | None = None
+) -> Tally:
+    """A grant's parcel goes on chain only with the motion that is carried, or the first ballot would give it away."""
     ledger, federation, address = follower.ledger, follower.federation, account.address.lower()
     _require_sensible(ledger, address, kind, subject)
     if kind == MotionKind.REMOVE and subject in ledger.members and not ledger.members[subject].active:
         kind = MotionKind.GRANT  # it has left by itself, so only the key changes
-    changes_key = kind in (MotionKind.REMOVE, MotionKind.GRANT)
+    changes_key = kind in (MotionKind.REMOVE, MotionKind.GRANT) and grant is None
+    data = encode(Grant(grant.box_key, b"")) if grant else b""
     now = federation.rpc.block("latest").timestamp
 
     def is_ours(motion: Motion) -> bool:
         same = (motion.kind, motion.subject, motion.value) == (kind, subject, value)
-        return same and (_is_fair_rotation(ledger, account, motion) if changes_key else not motion.data)
+        return same and (_is_fair_rotation(ledger, account, motion) if changes_key else motion.data == data)
+
+    def whole(motion: Motion) -> Motion:
+        return msgspec.structs.replace(motion, data=encode(grant)) if grant else motion
+
+    def sound(motion: Motion, signatures: dict[str, bytes]) -> dict[str, bytes]:
+        return {s: sign for s, sign in signatures.items() if federation.domain.recover(whole(motion), sign) == s}
 
     # Whoever proposes a removal knows the new key, so its subject's own proposal is never taken up.
-    proposed = open_motions(follower, now).items()
-    matching = {motion: signers for motion, signers in proposed if signers.keys() != {subject} and is_ours(motion)}
+    proposed = [(motion, sound(motion, signers)) for motion, signers in open_motions(follower, now).items()]
+    matching = {motion: signers for motion, signers in proposed if signers.keys() - {subject} and is_ours(motion)}
     if matching:
         motion, signatures = max(matching.items(), key=lambda pair: len(pair[1]))
     else:
         rotation = Rotation.to(ViewingKey(os.urandom(32)), _box_keys(ledger, subject))
         motion = Motion(
-            ledger.motions, kind, subject, value, now + _OPEN_FOR_S, encode(rotation) if changes_key else b""
+            ledger.motions, kind, subject, value, now + _OPEN_FOR_S, encode(rotation) if changes_key else data
         )
         signatures = {}
 
     signed_before, needed = address in signatures, signers_needed(ledger)
-    signatures[address] = federation.domain.signature(account, motion)
+    signatures[address] = federation.domain.signature(account, whole(motion))
     if len(signatures) >= needed:
-        federation.transact(account, "carry", motion, [signatures[signer] for signer in sorted(signatures)])
+        federation.transact(account, "carry", whole(motion), [signatures[signer] for signer in sorted(signatures)])
     elif not signed_before:
         post_note(follower, account, Ballot(motion, signatures[address]))
     return Tally(len(signatures) >= needed, len(signatures), needed)
@@ -106,7 +130,8 @@ def _require_sensible(ledger: Ledger, voter: str, kind: MotionKind, subject: str
         raise InputError(f"Only validators vote, and {voter} is not one. An admitted one joins with `veilsum peer`.")
     if ledger.step in (Step.FORMING, Step.ENDED):
         stage = "has not started" if ledger.step == Step.FORMING else "has ended"
-        raise InputError(f"The federation {stage}, so it takes no motions. See `veilsum status`.")
+        remedy = "`veilsum invite` lets an auditor in." if kind == MotionKind.GRANT else "See `veilsum status`."
+        raise InputError(f"The federation {stage}, so it takes no motions. {remedy}")
     if subject == voter:
         raise InputError("A validator does not vote on itself. `veilsum leave` gives up membership.")
     known = subject in ledger.members or subject in ledger.admitted

@@ -3,16 +3,13 @@
 import logging
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 
 from veilsum.chain.follower import Follower
 from veilsum.ipfs.kubo import BlobUnavailableError
 from veilsum.member.station import Station
-from veilsum.runtime.retention import lasting_blobs
 from veilsum_aggregator.model.events import Entry, Posted
-from veilsum_aggregator.model.messages import BlobRef, Submission, Topic
-from veilsum_aggregator.model.state import MAX_CHECKPOINT_BYTES
-from veilsum_aggregator.model.wire import MalformedError, decode
+from veilsum_aggregator.model.messages import BlobRef
+from veilsum_aggregator.round.holdings import largest_posted_bytes, lasting_blobs, posted_blob
 
 _POLL_S = 0.25
 _FETCH_THREADS = 32
@@ -35,7 +32,7 @@ class Relay:
         self._follower.sync(self._note)
         ledger = self._follower.ledger
         self._station.tend(ledger)
-        lasting = {blob for blob in lasting_blobs(ledger) if blob.size <= MAX_CHECKPOINT_BYTES}
+        lasting = lasting_blobs(ledger)
         self._wanted |= dict.fromkeys(lasting - self._lasting, ledger.round_number)
         self._lasting = lasting
         for blob, round_ in list(self._wanted.items()):
@@ -55,15 +52,7 @@ class Relay:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def _note(self, entry: Entry) -> None:
-        if not isinstance(entry.event, Posted) or entry.event.message.topic not in (Topic.UPDATE, Topic.SUM):
-            return
-        message = entry.event.message
-        with suppress(MalformedError):
-            blob = (
-                decode(message.body, Submission).blob
-                if message.topic == Topic.UPDATE
-                else decode(message.body, BlobRef)
-            )
-            # Without the plan, go by the model: a value of 4 bytes there is a word of 8 here.
-            if blob.size <= 2 * max(known.size for known in lasting_blobs(self._follower.ledger)) + 2**20:
+        if isinstance(entry.event, Posted):
+            message = entry.event.message
+            if blob := posted_blob(message, largest_posted_bytes(self._follower.ledger)):
                 self._wanted[blob] = message.round

@@ -9,7 +9,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, start_http_serv
 
 from veilsum.charter.units import COIN, Currency
 from veilsum.errors import InputError
-from veilsum.member.status import Waiting, named, waiting_for
+from veilsum.member.status import named
+from veilsum.peer.waiting import Waiting, waiting_for
 from veilsum_aggregator.model.events import Finalized, Voided
 from veilsum_aggregator.model.messages import Topic, VoidReason
 from veilsum_aggregator.round.ledger import Ledger

@@ -9,25 +9,10 @@ from veilsum.chain.token import currency_of
 from veilsum.charter.units import Currency
 from veilsum.ipfs.addresses import is_dialable
 from veilsum.member.membership import everybodys_addresses
-from veilsum.member.motions import open_motions, signers_needed
-from veilsum_aggregator.model.events import NOBODY, Ending, Step
-from veilsum_aggregator.model.messages import Topic
-from veilsum_aggregator.round.ledger import Ledger, Round
-
-_DUTIES = {
-    Topic.BOUND: "check the updates against the bound",
-    Topic.REFERENCE: "sign which updates passed",
-    Topic.SCORE: "score the updates",
-    Topic.SET: "sign the set to be summed",
-    Topic.SUM: "post shares of the sum, once the set's block is final",
-    Topic.VOTE: "vote for the new model",
-}
-_ENDINGS = {
-    Ending.COMPLETED: "The job is complete.",
-    Ending.STALLED: "The federation ended, because too many rounds in a row stalled.",
-    Ending.MOTION: "The validators ended the federation.",
-    Ending.NEVER_FORMED: "The federation ended, because too few validators joined in time.",
-}
+from veilsum.member.motions import name_of, open_motions, signers_needed
+from veilsum.peer.waiting import Waiting, waiting_for
+from veilsum_aggregator.model.events import NOBODY, Step
+from veilsum_aggregator.round.ledger import Ledger
 
 
 class MemberStatus(msgspec.Struct, frozen=True):
@@ -46,11 +31,6 @@ class MotionStatus(msgspec.Struct, frozen=True):
     value: int
     signers: list[str]
     needed: int
-
-
-class Waiting(msgspec.Struct, frozen=True):
-    why: str
-    members: tuple[str, ...] = ()
 
 
 class Status(msgspec.Struct, frozen=True):
@@ -84,7 +64,7 @@ def status_of(follower: Follower) -> Status:
     members += [MemberStatus(a, "", "validator" if v else "trainer", "invited") for a, v in ledger.admitted.items()]
     motions = [
         MotionStatus(
-            motion.kind.name.lower().replace("_", "-").removesuffix("-trainer").replace("grant", "remove"),
+            name_of(motion),
             None if motion.subject == NOBODY else motion.subject,
             motion.value,
             sorted(signatures),
@@ -107,44 +87,5 @@ def status_of(follower: Follower) -> Status:
     )
 
 
-def waiting_for(ledger: Ledger) -> Waiting:
-    if ledger.ending is not None:
-        return Waiting(_ENDINGS[ledger.ending])
-    if ledger.step == Step.FORMING and ledger.admitted:
-        return Waiting("Those who were admitted have yet to join, with `veilsum peer`.", tuple(ledger.admitted))
-    if ledger.step == Step.FORMING and ledger.validators < ledger.terms.seats:
-        return Waiting("Too few validators are left to start, so the federation ends at its deadline.")
-    if ledger.step == Step.FORMING:
-        return Waiting("All have joined, and the founder's peer has yet to start.", (ledger.created.founder,))
-    if ledger.round is None:
-        return Waiting("The federation is paused, until its deadline or a vote to resume.")
-    return _waiting_in(ledger.round, ledger)
-
-
 def named(ledger: Ledger, addresses: Iterable[str]) -> str:
     return ", ".join(f"{m.name} ({a})" if (m := ledger.members.get(a)) and m.name else a for a in addresses)
-
-
-def _waiting_in(round_: Round, ledger: Ledger) -> Waiting:
-    seats = [seat for seat in ledger.seats if seat != NOBODY]
-
-    def owing(topic: Topic, members: Iterable[str] = seats) -> tuple[str, ...]:
-        return tuple(address for address in members if (address, topic) not in round_.posted)
-
-    def has_quorum(topic: Topic) -> bool:
-        return len(seats) - len(owing(topic)) >= ledger.terms.quorum
-
-    if round_.ceremony.pieces is None:
-        topic = Topic.CONFIRM if round_.ceremony.can_confirm else Topic.DEAL
-        return Waiting("The committee has yet to make this term's keys.", owing(topic))
-    begun = [topic for topic in _DUTIES if owing(topic) != tuple(seats)]
-    if ledger.step == Step.SUBMIT and not begun and (trainers := owing(Topic.UPDATE, round_.trainers)):
-        drawing = any(topic == Topic.DRAW for _, topic in round_.posted)
-        return Waiting(f"{'The drawn trainers' if drawing else 'Trainers'} have yet to post their updates.", trainers)
-    topic = max([*begun, Topic.SUM if ledger.step >= Step.SUM else Topic.BOUND])
-    if has_quorum(topic):
-        following = {Topic.REFERENCE: Topic.SCORE, Topic.SCORE: Topic.SET, Topic.SUM: Topic.VOTE}
-        if topic not in following:
-            return Waiting(f"A quorum of seats could {_DUTIES[topic]}, and the next step is due.", owing(topic))
-        topic = following[topic]
-    return Waiting(f"A quorum of {ledger.terms.quorum} seats has yet to {_DUTIES[topic]}.", owing(topic))

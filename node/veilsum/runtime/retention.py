@@ -1,26 +1,16 @@
 """Keeping a node's disk use bounded: what is older than `keep_rounds` is unpinned and forgotten."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from veilsum.ipfs.blobs import Blobs
 from veilsum.ipfs.kubo import Kubo
 from veilsum.runtime.journal import JournalFile
 from veilsum_aggregator.model.messages import BlobRef
-from veilsum_aggregator.model.wire import MalformedError, decode
+from veilsum_aggregator.round.holdings import lasting_blobs
 from veilsum_aggregator.round.ledger import Ledger
 
 _CACHED_ROUNDS = 2  # work for the last round can still be reading its files
 _REORGANISED_ROUNDS = 20  # what a peer said is kept this much longer, in case the chain goes back
-
-
-def lasting_blobs(ledger: Ledger) -> set[BlobRef]:
-    """What a new member needs, however old the federation is."""
-    blobs = set()
-    for reference in (ledger.created.charter, ledger.created.checkpoint, ledger.checkpoint):
-        with suppress(MalformedError):
-            blobs.add(decode(reference, BlobRef))
-    return blobs
 
 
 class Retention:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
+from veilsum.audit.record import Measures
 from veilsum.audit.run_folder import RunWriter
 from veilsum.charter.settings import BLENDED
 from veilsum.errors import InputError
@@ -65,6 +66,7 @@ class Recorder:
             report = msgspec.structs.replace(report, void=self._why_void(transcript, closing))
         self.void_reason = VoidReason(closing.reason) if isinstance(closing, Voided) else None
         self.closed.append(report)
+        self._writer.round_closed(Measures(report.chain_round, report.gas, {**report.metrics}))
         self._on_round(report)
         self.restart_clock()  # evaluation and printing are the simulator's, and no part of a round
 

@@ -156,7 +156,8 @@ class Rehearsal:
         self._testnet.fund(self.founder.address, pool_wei + _GAS_MONEY_WEI)
         charter = self._charter.hash, self.blobs.store(self._charter.encode())
         model = origin.hash, self.blobs.store(*Checkpoint(origin).pieces())
-        self.blobs.fetch(charter[1])
+        for _, blob in (charter, model):
+            self.blobs.fetch(blob)
         rpc = Rpc(self._testnet.rpc_url)
         federation, code = Federation.deploy(rpc, self.founder, terms, self.addresses[:validators], charter, model)
         writer.describe(federation.domain, code)

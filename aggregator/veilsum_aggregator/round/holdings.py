@@ -1,0 +1,41 @@
+"""Which blobs the record names. This needs no key."""
+
+from contextlib import suppress
+
+from veilsum_aggregator.model.messages import BlobRef, Message, Submission, Topic
+from veilsum_aggregator.model.state import MAX_CHECKPOINT_BYTES
+from veilsum_aggregator.model.wire import MalformedError, decode
+from veilsum_aggregator.round.ledger import Ledger
+
+
+def named_blob(reference: bytes) -> BlobRef:
+    """A charter or a checkpoint, as the contract names it."""
+    blob = decode(reference, BlobRef)
+    if blob.size > MAX_CHECKPOINT_BYTES:
+        raise MalformedError(f"{blob.cid} is said to be {blob.size} bytes long, which is over the limit")
+    return blob
+
+
+def lasting_blobs(ledger: Ledger) -> set[BlobRef]:
+    """What a new member needs, however old the federation is."""
+    blobs = set()
+    for reference in (ledger.created.charter, ledger.created.checkpoint, ledger.checkpoint):
+        with suppress(MalformedError):
+            blobs.add(named_blob(reference))
+    return blobs
+
+
+def largest_posted_bytes(ledger: Ledger) -> int:
+    """Without the plan, go by the model: a value of 4 bytes there is a word of 8 in an update."""
+    return 2 * max((blob.size for blob in lasting_blobs(ledger)), default=0) + 2**20
+
+
+def posted_blob(message: Message, most_bytes: int) -> BlobRef | None:
+    """The update or the share of the sum that a message names."""
+    if message.topic not in (Topic.UPDATE, Topic.SUM):
+        return None
+    try:
+        blob = decode(message.body, Submission).blob if message.topic == Topic.UPDATE else decode(message.body, BlobRef)
+    except MalformedError:
+        return None
+    return blob if blob.size <= most_bytes else None

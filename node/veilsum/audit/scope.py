@@ -1,0 +1,73 @@
+"""What an audit checked, what it could not, and what it has to assume. `depths` counts the finalised rounds.
+
+A "thinned" round is also counted as rebuilt: retention has taken some of its blobs, but enough were left.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from veilsum.audit.inquiry import Inquiry
+from veilsum.audit.record import Record
+from veilsum.charter.settings import BLENDED, Charter
+
+
+def checked(inquiry: Inquiry, depths: Counter[str]) -> Iterator[str]:
+    terms = ", and the contract's terms against the charter" if inquiry.founding.charter else ""
+    yield f"the contract's bytecode{terms}"
+    yield f"the chain of hashes and the signatures of {inquiry.place:,} events"
+    yield "each committee, each step's order and deadline, and the quorum behind each set, model and motion"
+    yield "each payout, slash and withdrawal, against the signed outcomes"
+    if with_blobs := depths["rebuilt"] + depths["public"] - depths["thinned"]:
+        yield f"that the blobs of {_rounds(with_blobs)} are available and match their hashes"
+    if depths["rebuilt"]:
+        yield (
+            f"the checks, scores, selection and sum of {_rounds(depths['rebuilt'])}, "
+            "each model bit for bit, and each payout to the wei"
+        )
+
+
+def unchecked(record: Record, inquiry: Inquiry, depths: Counter[str], forgotten_blobs: int) -> Iterator[str]:
+    if record.blobs is None:
+        yield "the blobs, since no IPFS node was named and this home has not joined"
+    elif depths["skipped"]:
+        yield f"the blobs and arithmetic of {_rounds(depths['skipped'])} outside the range that was asked for"
+    if inquiry.founding.charter is None:
+        needs = "the charter and the first model" if record.keyring else "the viewing key"
+        yield f"the charter's text, the selections, the models and what each member earned, which take {needs}"
+    elif depths["public"]:
+        later = "under a later viewing key, which a fresh invitation or grant would bring"
+        yield f"the arithmetic of {_rounds(depths['public'])} with a finding, or {later}"
+    keep_rounds = inquiry.custody.keep_rounds if inquiry.custody else None
+    gone = f"removed by retention, which keeps the last {keep_rounds}"
+    gone = gone if keep_rounds else "not found; retention may have removed them, but keep_rounds is not known"
+    if depths["expired"]:
+        yield f"the blobs and arithmetic of {_rounds(depths['expired'])}, {gone}"
+    if depths["thinned"]:
+        yield f"some blobs of {_rounds(depths['thinned'])} that could still be rebuilt, {gone}"
+    if forgotten_blobs:
+        yield f"{forgotten_blobs:,} updates that were removed because their senders asked to be forgotten"
+    if inquiry.ledger.round:
+        yield f"the arithmetic of chain round {inquiry.ledger.round.number}, which has not closed"
+
+
+def assumptions(record: Record, inquiry: Inquiry, depths: Counter[str]) -> Iterator[str]:
+    yield record.assumption
+    if depths["rebuilt"]:
+        yield "no quorum of seats recorded shares that are false but agree, since the audit reads no update"
+    if depths["public"] + depths["expired"] + depths["skipped"]:
+        yield "a quorum of seats worked honestly in the rounds that were not rebuilt"
+    if inquiry.resumed_rounds:
+        yield f"nobody changed the file that it resumed from, which vouches for {_rounds(inquiry.resumed_rounds)}"
+
+
+def attested(charter: Charter) -> Iterator[str]:
+    if charter.rule in BLENDED:
+        yield f"each round's aggregate ({charter.rule}), since the audit reads no update"
+    if charter.rule == "loss":
+        yield "each seat's opinion of the updates, since its held-out rows are its own"
+    if charter.veto:
+        yield "each seat's opinion of the new models, since its held-out rows are its own"
+
+
+def _rounds(count: int) -> str:
+    return f"{count:,} chain round{'s' * (count != 1)}"
