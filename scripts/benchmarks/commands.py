@@ -106,6 +106,8 @@ def live_through(net: Testnet, folder: Path, size: Size, watch: Stopwatch) -> No
     address = next((third / "federations").iterdir()).name
     watch.step("status", third, [], lambda: api.status(home=third))
     watch.step("audit", third, [address], lambda: api.audit(address, home=third))
+    copy = folder / "archive"
+    watch.step("archive", third, [address, "-o", copy], lambda: api.archive(address, copy, home=third))
     watch.step("export", third, [address, "-o", model], lambda: api.export(address, model, home=third))
     watch.step("predict", third, None, lambda: api.predict(model, tables[0]))
     net.advance_to(int(time.time()) + 60)

@@ -12,6 +12,7 @@ WORD_BYTES = 8
 # Each is peers, those sampled (0 for all) and the width. `digits` is so small that training counts for little.
 FITTED = [(10, 0, 200), (20, 0, 200), (100, 0, 200), (10, 0, 1000), (40, 0, 1000), (10, 0, 2000)]
 TRIED = [(200, 0, 500), (1000, 100, 400), (1000, 0, 32), (20, 0, 3000), (5, 0, 9999)]
+READ_BY_SEATS = [(5, 0, 3000, "committee"), (20, 0, 3000, "committee")]
 
 
 @dataclass(frozen=True)
@@ -77,3 +78,6 @@ def main(only: str) -> None:
     for size in TRIED:
         if only in title_of(*size):
             show(measure(*size))
+    for size in READ_BY_SEATS:
+        if only in title_of(*size):
+            print(f"{title_of(*size)}: {measure(*size).peak_gb:.1f} GB")
