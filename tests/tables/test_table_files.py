@@ -33,6 +33,25 @@ def result(path):
     return cells.numbers, cells.codes, targets_of(table, SCHEMA)
 
 
+def test_the_short_cut_for_plain_fractions_reads_what_the_long_way_does(saved, monkeypatch):
+    rng = random.Random(5)
+    cells = ["1.5", "0.25", "1.234", "12.500", "7", "-3.", "1e3", "", " 2.5", "nan", "inf", "1,5", "1.234,5", "+.5"]
+
+    def read(path):
+        try:
+            return repr(read_table(path, ["y"]).numbers("x").tolist())
+        except InputError as error:
+            return str(error)
+
+    for _ in range(150):
+        kinds = rng.sample(cells, rng.randint(1, 3))
+        path = saved("x;y\n" + "".join(f"{rng.choice(kinds)};a\n" for _ in range(6)))
+        with monkeypatch.context() as patch:
+            patch.setattr("veilsum.tables.spelling.plain_fractions", lambda text: None)
+            slowly = read(path)
+        assert read(path) == slowly
+
+
 @pytest.mark.parametrize(
     "text",
     [

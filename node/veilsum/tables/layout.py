@@ -39,7 +39,7 @@ def find_layout(path: Path, text: str, wanted: Collection[str]) -> Layout:
     for line, cells in _records(path, source, separator, header_line):
         if cells == header:  # files that were joined repeat it
             continue
-        if len(cells) < len(names) or any(cell.strip() for cell in cells[len(names) :]):
+        if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
             raise InputError(
                 f"Line {line} of {path} has {len(cells)} fields, and the header on line {header_line} has "
                 f"{len(names)}. It begins {separator.join(cells)[:40]!r}. Complete or remove the line, "
@@ -72,7 +72,7 @@ def _records(path: Path, source: io.StringIO, separator: str, line: int) -> Iter
     reader = csv.reader(islice(source, first - 1, None), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells):
+            if any(map(str.strip, cells)):
                 yield line, cells
             line = first + reader.line_num
     except csv.Error as error:

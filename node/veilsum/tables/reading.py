@@ -59,9 +59,17 @@ class Table:
 
     def numbers(self, name: str, remedy: str = "Correct it, or leave the cell empty.") -> NDArray[np.float64]:
         """NaN where a value is missing."""
-        if (place := self.place(name)) not in self._parsed:
+        if (place := self.place(name)) not in self._parsed and not self.holds_fractions(name):
             self._parsed[place] = self._parse(name, remedy)
         return np.asarray(self._parsed[place].to_numpy(), np.float64)
+
+    def holds_fractions(self, name: str) -> bool:
+        """Whether every cell is a finite number as it stands, and one shows that the point is a decimal mark."""
+        column = self._columns[place := self.place(name)]
+        values = spelling.plain_fractions(column) if column.dtype == pl.String else None
+        if values is not None:
+            self._parsed[place] = values
+        return values is not None
 
     def _parse(self, name: str, remedy: str) -> pl.Series:
         text = spelling.without_placeholders(self.text(name))

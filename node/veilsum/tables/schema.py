@@ -49,13 +49,16 @@ def infer_schema(
     # A column with no name, such as pandas' index, could not be matched across peers.
     settled = {"", *map(fold, named)}
     others = [name for name in table.names if fold(name) not in settled]
-    if identifiers := [name for name in others if _is_identifier(table, name)]:
+    plain = {name for name in others if table.holds_fractions(name)}  # the usual column needs no closer look
+    if identifiers := [
+        name for name in others if _ID_NAME.search(name) or (name not in plain and _is_identifier(table, name))
+    ]:
         raise InputError(
             f"In {table.path}, {', '.join(map(repr, identifiers))} may identify rows rather than describe them. "
             f"Add --set {'ignore=' + ','.join([*ignore, *identifiers])!r}. "
             "To learn from such a column, name it in numbers or categories."
         )
-    is_number |= {name: _holds_numbers(table, name, "categories or ignore") for name in others}
+    is_number |= {name: name in plain or _holds_numbers(table, name, "categories or ignore") for name in others}
     if not is_number:
         raise InputError(f"{table.path} has no column to learn from besides {target!r}. Add some, or ignore fewer.")
     ordered = sorted(is_number, key=fold)  # so that the order in the founder's file does not matter
@@ -72,8 +75,6 @@ def _present(table: Table, name: str) -> pl.Series:
 
 
 def _is_identifier(table: Table, name: str) -> bool:
-    if _ID_NAME.search(name):
-        return True
     text = _present(table, name)
     if len(text) < _FEW:
         return False

@@ -11,6 +11,7 @@ _MISSING = ["", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "\\n", "?"]
 _PLACEHOLDERS = ["none", "nil", "missing", "unknown", ".", "-", "--", "\u2013", "\u2014"]
 _TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _GAPS = " '\u2019\u00a0\u202f"  # between thousands
+_GLANCE = 200  # rows
 _PLAIN_NUMBER = re.compile(r"\+?(-?)0*([0-9]+)(?!,[0-9]{3}$)(?:[.,]([0-9]*?)0*)?")
 
 
@@ -30,6 +31,15 @@ def parse(text: pl.Series, mark: str) -> tuple[pl.Series, pl.Series]:
     text = text.str.to_lowercase().str.replace("\u2212", "-", literal=True).replace(_TRUTHS)
     first, second = _read(text, mark), _read(text, "," if mark == "." else ".")
     return first.fill_null(second), (first != second).fill_null(False)
+
+
+def plain_fractions(text: pl.Series) -> pl.Series | None:
+    """The numbers, if the closer reading below could only give the same. Empty cells are null."""
+    values = text.cast(pl.Float64, strict=False)
+    if values.null_count() != text.null_count() or not values.is_finite().all():
+        return None
+    first = values.head(_GLANCE)
+    return values if (first != first.round()).any() and decimal_marks(text.head(_GLANCE)) == {"."} else None
 
 
 def decimal_marks(text: pl.Series) -> set[str]:
