@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from scipy import optimize, stats
+from opacus.accountants import PRVAccountant
+from scipy import optimize, special, stats
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -16,7 +17,7 @@ from veilsum.charter.reading import make_charter
 from veilsum.trainers.fitting import evaluate
 from veilsum.trainers.loading import rows_of
 from veilsum.trainers.model import ModelTrainer, first_model, model_at
-from veilsum.trainers.privacy.budget import Budget
+from veilsum.trainers.privacy.budget import Budget, epsilon_of_steps
 from veilsum.trainers.privacy.randomness import discrete_laplace, poisson_sample
 from veilsum.trainers.task import Task
 from veilsum_aggregator.encoding.gauge import Gauge
@@ -71,6 +72,46 @@ def test_epsilon_is_pinned():
     assert [spent[0], spent[10], spent[11]] == pytest.approx([2.002, 2.908, 2.998], abs=5e-3)
     with pytest.raises(CannotContributeError, match="budget is spent"):
         budget.after_round(charter)
+
+
+def renyi_by_integration(noise, rate, order):
+    """Mironov, Talwar and Zhang (2019), Theorem 4, with no series and nothing of Opacus."""
+    z = np.linspace(-40 * noise, 40 * noise + order, 40_001)
+    log_ratio = np.logaddexp(math.log1p(-rate), math.log(rate) + (2 * z - 1) / (2 * noise**2))
+    return (special.logsumexp(stats.norm.logpdf(z, 0, noise) + order * log_ratio) + math.log(z[1] - z[0])) / (order - 1)
+
+
+@pytest.mark.parametrize(
+    ("noise", "rate", "steps", "pinned"),
+    [(2.15, 2048 / 60_000, 1171, 2.605), (0.778, 256 / 60_000, 2820, 2.846), (8.0, 0.3, 40, 0.989)],
+)
+@pytest.mark.filterwarnings("ignore:Optimal order")
+def test_pinned_epsilons_agree_with_two_other_accountants(noise, rate, steps, pinned):
+    ours, delta = epsilon_of_steps(noise, rate, steps, 1e-5), 1e-5
+    assert ours == pytest.approx(pinned, abs=0.001)
+    integrated = min(
+        steps * renyi_by_integration(noise, rate, a) + math.log1p(-1 / a) - math.log(delta * a) / (a - 1)
+        for a in range(2, 33)
+    )
+    assert ours == pytest.approx(integrated, rel=1e-3)
+    by_loss_distribution = PRVAccountant()  # tighter, and by another method
+    by_loss_distribution.history = [(noise, rate, steps)]
+    assert 0.75 * ours < by_loss_distribution.get_epsilon(delta, eps_error=0.05) < ours
+
+
+def test_a_peers_own_budget_buys_more_noise_and_a_later_one_stops_it_sooner():
+    charter = charter_of(rounds=10, batch_size=256)
+    usual, strict = Budget.for_count(charter, 6000), Budget.for_count(charter, 6000, own_epsilon=1)
+    assert strict.noise > 1.5 * usual.noise
+    for _ in range(12):
+        strict = strict.after_round(charter, 1)
+    assert 0.99 < strict.epsilon <= 1
+    with pytest.raises(CannotContributeError, match="its own --epsilon 1"):
+        strict.after_round(charter, 1)
+    # The count was bought at the charter's price, whatever the peer chooses afterwards.
+    assert usual.after_round(charter, 2).epsilon == usual.after_round(charter).epsilon
+    with pytest.raises(CannotContributeError, match="budget is spent"):
+        usual.after_round(charter, 0.5)
 
 
 @pytest.mark.parametrize("epsilon", [0.1, 3, 30])

@@ -125,6 +125,7 @@ def _running_options(add: dict[str, _Add]) -> None:
     peer("--name", default="", help="your organisation, as others see it; it is public, and set when you join")
     peer("--listen", metavar="HOST:PORT", help="accept other members' IPFS connections (default: dial out only)")
     _many(peer, "--relay", "relays", "MULTIADDR", "a relay to use, and to tell the others of")
+    peer("--epsilon", type=float, metavar="E", help="a stricter privacy budget than the charter's; it is kept")
     peer("--check", action="store_true", help="only check everything, and time a local round")
     peer("--linger", dest="linger_s", type=int, default=60, metavar="S", help="serve blobs this long after the end")
     peer("--metrics-port", type=int, metavar="PORT", help="serve Prometheus metrics on loopback")

@@ -10,6 +10,7 @@ import msgspec
 
 from veilsum.chain.token import currency_of
 from veilsum.charter.meaning import require_workable
+from veilsum.charter.settings import Charter
 from veilsum.commands.export import write_model
 from veilsum.errors import InputError, RunError
 from veilsum.ipfs.addresses import is_dialable
@@ -44,6 +45,7 @@ def peer(
     announce: str | None = None,
     relays: Sequence[str] = (),
     batching: bool = True,
+    epsilon: float | None = None,
     check: bool = False,
     linger_s: float = 60,
     metrics_port: int | None = None,
@@ -54,7 +56,7 @@ def peer(
     """Check everything, stake if that is not yet done, and take part until the end. It logs to `veilsum`.
 
     With `check`, it also times a local round, and returns without spending anything. With `batching`, it offers
-    its messages to any relay that posts them in batches.
+    its messages to any relay that posts them in batches. `epsilon` is a stricter privacy budget than the charter's.
     """
     if len(name) > MAX_NAME_LENGTH or not name.isprintable():
         raise InputError(f"--name must be at most {MAX_NAME_LENGTH} printable characters.")
@@ -66,6 +68,8 @@ def peer(
     account, follower = membership.home.unlock(password), membership.follow(rpc)
     charter, address, trainer = membership.charter(follower.ledger), follower.federation.address, None
     task_file = Path(task) if task else None
+    if epsilon is not None:
+        _require_stricter(epsilon, charter, has_data=data is not None)
     if data is not None:
         from veilsum.trainers.own_data import own_trainer  # imports torch
 
@@ -83,6 +87,8 @@ def peer(
         ours = Whereabouts(tuple(station.addresses(announce)[:MAX_ADDRESSES]), tuple(station.relays[:MAX_ADDRESSES]))
         service = Service(account, follower, charter, station, currency, batching)
         service.check_standing(has_data=trainer is not None)
+        if epsilon is not None:
+            service.hold_to(epsilon, for_good=not check)
         if not ipfs:  # members may share a node that they name, or have connected theirs already
             service.check_reach(ours)
         origin = service.origin()
@@ -109,6 +115,19 @@ def peer(
     if ledger.ending == Ending.STALLED:
         raise RunError(f"{ending} Its last model is in {model}.")
     return PeerResult(address, str(model), ledger.model_hash.hex())
+
+
+def _require_stricter(epsilon: float, charter: Charter, *, has_data: bool) -> None:
+    if charter.dp_epsilon is None or not has_data:
+        raise InputError("--epsilon is for a peer with --data, in a federation with dp.epsilon. Leave it out.")
+    if not 0 < epsilon <= charter.dp_epsilon:
+        raise InputError(f"--epsilon must be above 0, and at most the charter's {charter.dp_epsilon:g}.")
+    from veilsum.trainers.privacy.budget import Budget  # imports Opacus
+
+    try:
+        Budget.for_count(charter, 1, epsilon)
+    except InputError as error:
+        raise InputError(f"No amount of noise keeps within --epsilon {epsilon:g}. Raise it.") from error
 
 
 def _within_deadline(training_s: float, submit_s: int) -> float:

@@ -30,6 +30,7 @@ from veilsum.runtime.host import Host, Participant
 from veilsum.runtime.joining import collect_viewing_keys, stake
 from veilsum.runtime.journal import SqliteJournal
 from veilsum.runtime.workroom import FolderWorkroom
+from veilsum.trainers.privacy.account import BUDGET, held_to, own_epsilon
 from veilsum_aggregator.encoding.sealing import OtherKeyError
 from veilsum_aggregator.model.events import Step
 from veilsum_aggregator.model.interfaces import Judge, Trainer
@@ -76,7 +77,7 @@ class Service:
             raise InputError("This peer trains, so it needs its data. Give --data.")
         if has_data and member and not member.trains:
             raise InputError("This peer joined as a validator with no data, and stays one. Leave --data out.")
-        if member and member.sent_update and self.charter.dp_epsilon and not self._journal().memory().facts:
+        if member and member.sent_update and self.charter.dp_epsilon and BUDGET not in self._journal().memory().facts:
             raise InputError(
                 "The chain shows an update from this peer, but its journal has no account of the privacy that it "
                 "spent, so training on could pass dp.epsilon. Run it from the home that it had, or `veilsum leave`."
@@ -87,6 +88,14 @@ class Service:
         gas = _ROUNDS_OF_GAS * (costs.TRAINER_GAS + costs.SEAT_GAS * validator)
         due_wei = ledger.terms.stake_wei + ledger.terms.note_fee_wei
         costs.require_balance(rpc, self.address, due_wei, ledger.terms.token, "its stake", gas)
+
+    def hold_to(self, epsilon: float, *, for_good: bool) -> None:
+        """A budget of our own. Once it is in the journal it holds at every start, and can only be lowered."""
+        memory = self._journal().memory()
+        if (earlier := own_epsilon(memory)) and epsilon > earlier:
+            raise InputError(f"This peer has chosen --epsilon {earlier:g}, which cannot be raised. Leave it out.")
+        if for_good:
+            self._journal().remember(held_to(epsilon, memory))
 
     def check_reach(self, ours: Whereabouts) -> None:
         """Newcomers fetch the first model from the founder, so somebody must be able to connect to somebody."""

@@ -113,6 +113,9 @@ class SqliteJournal:
             statements.append((_REMEMBER, (self._peer, draft.memory.encode())))
         self._file.commit(statements)
 
+    def remember(self, memory: State) -> None:
+        self._file.commit([(_REMEMBER, (self._peer, memory.encode()))])
+
     def keep_first_seat_key(self, private_key: bytes) -> None:
         self._file.commit([self._keeping(private_key, _BEFORE_ANY_ROUND)])
 

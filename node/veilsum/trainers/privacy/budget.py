@@ -14,12 +14,12 @@ import msgspec
 
 from veilsum.charter.settings import Charter
 from veilsum.errors import InputError
+from veilsum.trainers.privacy.account import BUDGET
 from veilsum.trainers.privacy.library import RDPAccountant, get_noise_multiplier
 from veilsum.trainers.privacy.randomness import discrete_laplace
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.state import State
 
-_FACT = "privacy"
 _COUNT_SHARE = 0.05
 _ROUNDS_FOR_A_SPARE = 20
 # Opacus's own orders stop at 63, too low for a small epsilon, and its hundred fractional ones are slow.
@@ -35,44 +35,53 @@ class Budget(msgspec.Struct, frozen=True):
     noise: float  # its standard deviation, in units of dp.clip
     rounds: int = 0  # in which the peer sent an update, whatever became of it
     epsilon: float = 0.0  # spent on those and on the count
+    count_epsilon: float | None = None  # what the count cost, if the peer had a budget of its own by then
 
     @classmethod
-    def open(cls, charter: Charter, rows: int) -> "Budget":
-        return cls.for_count(charter, max(rows + discrete_laplace(_COUNT_SHARE * _epsilon_of(charter)), 1))
+    def open(cls, charter: Charter, rows: int, own_epsilon: float | None = None) -> "Budget":
+        noise = discrete_laplace(_COUNT_SHARE * _allowed(charter, own_epsilon))
+        return cls.for_count(charter, max(rows + noise, 1), own_epsilon)
 
     @classmethod
-    def for_count(cls, charter: Charter, noisy_rows: int) -> "Budget":
+    def for_count(cls, charter: Charter, noisy_rows: int, own_epsilon: float | None = None) -> "Budget":
+        allowed = _allowed(charter, own_epsilon)
         rate = min(charter.batch_size / noisy_rows, 1.0)
         round_steps = charter.epochs * math.ceil(noisy_rows / charter.batch_size)
         # One round calibrates the bounds, and the spare ones make up for rounds that are void.
         rounds = charter.rounds + 1 + math.ceil(charter.rounds / _ROUNDS_FOR_A_SPARE)
-        noise = _noise_for((1 - _COUNT_SHARE) * _epsilon_of(charter), charter.dp_delta, rate, rounds * round_steps)
-        return cls(noisy_rows, rate, round_steps, noise)
+        noise = _noise_for((1 - _COUNT_SHARE) * allowed, charter.dp_delta, rate, rounds * round_steps)
+        return cls(noisy_rows, rate, round_steps, noise, count_epsilon=_COUNT_SHARE * allowed if own_epsilon else None)
 
     @classmethod
     def recall(cls, memory: State) -> "Budget | None":
-        return msgspec.convert(memory.facts[_FACT], cls) if _FACT in memory.facts else None
+        return msgspec.convert(memory.facts[BUDGET], cls) if BUDGET in memory.facts else None
 
     def kept_in(self, memory: State) -> State:
-        return State(memory.arrays, {**memory.facts, _FACT: msgspec.to_builtins(self)})
+        return State(memory.arrays, {**memory.facts, BUDGET: msgspec.to_builtins(self)})
 
-    def after_round(self, charter: Charter) -> "Budget":
+    def after_round(self, charter: Charter, own_epsilon: float | None = None) -> "Budget":
         """Raises CannotContributeError if one more round would overspend it."""
-        accountant, allowed = RDPAccountant(), _epsilon_of(charter)
-        accountant.history = [(self.noise, self.rate, (self.rounds + 1) * self.round_steps)]
-        with _any_order():
-            epsilon = _COUNT_SHARE * allowed + max(accountant.get_epsilon(charter.dp_delta, alphas=_ORDERS), 0.0)
+        steps, allowed = (self.rounds + 1) * self.round_steps, _allowed(charter, own_epsilon)
+        count_epsilon = self.count_epsilon or _COUNT_SHARE * _allowed(charter, None)
+        epsilon = count_epsilon + epsilon_of_steps(self.noise, self.rate, steps, charter.dp_delta)
         if not epsilon <= allowed:
             raise CannotContributeError(
                 f"its privacy budget is spent: {self.rounds} rounds took epsilon {self.epsilon:.3g}, "
-                f"and one more would pass dp.epsilon={allowed:g}"
+                f"and one more would pass {'its own --epsilon ' if own_epsilon else 'dp.epsilon='}{allowed:g}"
             )
         return msgspec.structs.replace(self, rounds=self.rounds + 1, epsilon=epsilon)
 
 
-def _epsilon_of(charter: Charter) -> float:
+def epsilon_of_steps(noise: float, rate: float, steps: int, delta: float) -> float:
+    accountant = RDPAccountant()
+    accountant.history = [(noise, rate, steps)]
+    with _any_order():
+        return max(float(accountant.get_epsilon(delta, alphas=_ORDERS)), 0.0)
+
+
+def _allowed(charter: Charter, own_epsilon: float | None) -> float:
     assert charter.dp_epsilon is not None
-    return charter.dp_epsilon
+    return min(charter.dp_epsilon, own_epsilon or math.inf)
 
 
 @lru_cache

@@ -11,6 +11,7 @@ from torch import nn
 
 from veilsum.charter.settings import Charter
 from veilsum.errors import InputError
+from veilsum.trainers.privacy.account import own_epsilon
 from veilsum.trainers.privacy.budget import Budget
 from veilsum.trainers.privacy.dp_sgd import fit_privately
 from veilsum.trainers.privacy.refusals import require_forgetful, require_private_task
@@ -49,7 +50,8 @@ class PrivateTraining:
         self, rows: Rows, state: State, memory: State, changes_by: Callable[[Fitting], Arrays]
     ) -> tuple[Arrays, int, State]:
         """The changes to send, the rows to claim for them, and the memory that holds their cost."""
-        budget = (Budget.recall(memory) or Budget.open(self.charter, len(rows))).after_round(self.charter)
+        own = own_epsilon(memory)
+        budget = (Budget.recall(memory) or Budget.open(self.charter, len(rows), own)).after_round(self.charter, own)
         groups = TrainingFacts.of(state).groups(state.arrays)
         changes = {name: np.zeros(sum(state.arrays[t.name].size for t in group)) for name, group in groups.items()}
         try:
@@ -60,7 +62,7 @@ class PrivateTraining:
             claimed = 0
         _log.info(
             "With this update, this peer has spent epsilon %.3g of %g.",
-            *(budget.epsilon, self.charter.dp_epsilon),
+            *(budget.epsilon, own or self.charter.dp_epsilon),
             extra={"facts": {"epsilon": budget.epsilon}},
         )
         return changes, claimed, budget.kept_in(memory)

@@ -1,0 +1,16 @@
+"""Where a peer's memory holds its privacy account. Reading that takes neither torch nor Opacus."""
+
+from veilsum_aggregator.model.state import State
+
+BUDGET = "privacy"
+_OWN_EPSILON = "own_epsilon"
+
+
+def own_epsilon(memory: State) -> float | None:
+    """The stricter budget that the peer has chosen, if it has."""
+    chosen: float | None = memory.facts.get(_OWN_EPSILON)
+    return chosen
+
+
+def held_to(epsilon: float, memory: State) -> State:
+    return State(memory.arrays, {**memory.facts, _OWN_EPSILON: float(epsilon)})
