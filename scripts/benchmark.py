@@ -4,7 +4,8 @@ import argparse
 import importlib
 
 TABLES = {
-    "flower": "seconds a round, against Flower's SecAgg+",
+    "targets": "seconds a round against Flower's SecAgg+, over several turns",
+    "flower": "the same in one turn, on both chains and with and without batching",
     "scale": "time, gas, bytes and memory as peers and models grow",
     "commands": "every command and API call, on small and large inputs",
 }

@@ -5,7 +5,10 @@ import os
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -68,20 +71,25 @@ def veilsum_seconds(workload: Workload, options: list) -> float:
     return simulate(common, *options).median("seconds")
 
 
-def main(only: str) -> None:
+@contextmanager
+def flower_timer() -> Iterator[Callable[[Workload], list[float]]]:
     python = flower_python()
-    print_head("Workload", "Ours", "Flower, seconds a round", "Veilsum", "Ratio")
     with tempfile.TemporaryDirectory() as scratch:
-        data = Path(scratch, "fashion.npz")
         images, labels = load_images("fashion-mnist", "train", print)
-        np.savez(data, images=images, labels=labels)
+        np.savez(data := Path(scratch, "fashion.npz"), images=images, labels=labels)
+        yield partial(flower_seconds, python, data)
+
+
+def main(only: str) -> None:
+    with flower_timer() as time_flower:
+        print_head("Workload", "Ours", "Flower, seconds a round", "Veilsum", "Ratio")
         for workload in WORKLOADS:
             variants = {name: v for name, v in workload.variants.items() if only in f"{workload.title}, {name}."}
-            before = flower_seconds(python, data, workload) if variants else []
+            before = time_flower(workload) if variants else []
             # Flower runs before and after each two of ours, so that a drift in the machine's speed falls on both.
             for first in range(0, len(variants), 2):
                 ours = {name: veilsum_seconds(workload, variants[name]) for name in list(variants)[first : first + 2]}
-                after = flower_seconds(python, data, workload)
+                after = time_flower(workload)
                 flower_s, before = statistics.median(before + after), after
                 for name, seconds in ours.items():
                     print_row(workload.title, name, f"{flower_s:.2f}", f"{seconds:.2f}", f"{flower_s / seconds:.2f}")
