@@ -12,7 +12,10 @@ from veilsum.audit.auditor import Auditor
 from veilsum.audit.report import AuditReport
 from veilsum.dashboard.views import overview_of, round_view
 
-_SCRIPTS = ("vendor/uPlot.iife.min.js", "text.js", "table.js", "charts.js", "map.js", "store.js", "views.js", "main.js")
+_SCRIPTS = (
+    *("vendor/uPlot.iife.min.js", "text.js", "table.js", "charts.js", "map.js", "store.js"),
+    *("pieces.js", "overview.js", "details.js", "main.js"),
+)
 _STYLES = ("vendor/uPlot.min.css", "page.css")
 _MOST_DETAIL_BYTES = 2**26  # of a report's pages for single rounds; a browser would not open much more
 

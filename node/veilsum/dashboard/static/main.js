@@ -7,7 +7,8 @@ let page = null;
 
 function route() {
   if (!store.overview) return;
-  const round = location.hash.match(/^#\/round\/(\d{1,10})$/), member = location.hash.match(/^#\/member\/(0x[0-9a-f]{40})$/);
+  const round = location.hash.match(/^#\/round\/(\d{1,10})$/),
+    member = location.hash.match(/^#\/member\/(0x[0-9a-f]{40})$/);
   page = round ? roundPage(Number(round[1])) : member ? memberPage(member[1]) : overviewPage();
   main.replaceChildren(...page.nodes);
   scrollTo(0, 0);
@@ -27,7 +28,9 @@ async function poll() {
       if (!page && statement && !location.hash) location.hash = `#/member/${statement.account.address}`;
       await (page ? page.show() : route());
     }
-    statusLine.textContent = store.isReport ? "Report" : store.trouble || (store.caughtUp ? "Live" : "Reading the record…");
+    statusLine.textContent = store.isReport
+      ? "Report"
+      : store.trouble || (store.caughtUp ? "Live" : "Reading the record…");
   } catch (error) {
     statusLine.textContent = "Not connected";
     if (!(error instanceof TypeError && /fetch|load/i.test(error.message))) throw error;

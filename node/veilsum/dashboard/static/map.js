@@ -4,7 +4,11 @@ const FATES = { a: "accepted", r: "rejected", x: "absent", p: "posted" };
 const [ROW, HEAD, NARROWEST, WIDEST] = [18, 22, 14, 60];
 
 function fateMap() {
-  let members = [], rounds = [], [label, column] = [0, 0], following = true, pointing = 0;
+  let members = [],
+    rounds = [],
+    [label, column] = [0, 0],
+    following = true,
+    pointing = 0;
   const canvas = el("canvas", { role: "img", ariaLabel: "What became of each peer's update in each round" });
   const sheet = el("div", {}, canvas);
   const view = el("div", { className: "map", tabIndex: 0 }, sheet);
@@ -18,16 +22,20 @@ function fateMap() {
   const node = card("", styled("div", "row", el("h2", {}, "Peers by rounds"), legend, order), view, pointed);
 
   function draw() {
-    const [width, height] = [view.clientWidth, view.clientHeight], scale = devicePixelRatio;
+    const [width, height] = [view.clientWidth, view.clientHeight],
+      scale = devicePixelRatio;
     if (!width) return;
     Object.assign(canvas, { width: width * scale, height: height * scale });
     Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
     const pen = canvas.getContext("2d");
-    const inks = Object.fromEntries([...Object.values(FATES), "card", "soft", "bad"].map((name) => [name, colour(name)]));
+    const inks = Object.fromEntries(
+      [...Object.values(FATES), "card", "soft", "bad"].map((name) => [name, colour(name)]),
+    );
     pen.scale(scale, scale);
     Object.assign(pen, { font: "11px system-ui, sans-serif", textBaseline: "middle", lineWidth: 1.5 });
     const [top, left] = [Math.floor(view.scrollTop / ROW), Math.floor(view.scrollLeft / column)];
-    const inRows = members.slice(top, top + height / ROW + 1), inColumns = rounds.slice(left, left + width / column + 1);
+    const inRows = members.slice(top, top + height / ROW + 1),
+      inColumns = rounds.slice(left, left + width / column + 1);
     const x = (place) => label + (left + place) * column - view.scrollLeft;
     const y = (place) => HEAD + (top + place) * ROW - view.scrollTop;
     inRows.forEach((member, row) =>
@@ -71,7 +79,8 @@ function fateMap() {
   }
 
   canvas.onmousemove = async (event) => {
-    const [member, round] = cellAt(event), turn = ++pointing;
+    const [member, round] = cellAt(event),
+      turn = ++pointing;
     if (!member || !round) return;
     const part = (await store.round(round.chain_round))?.parts.find((part) => part.address === member.address);
     const [name, reason] = [FATES[round.fates[member.number]] ?? "no update", part?.reason || round.why];
@@ -94,7 +103,10 @@ function fateMap() {
     legend[3].hidden = !rounds.some((round) => round.fates.includes("p"));
     label = view.clientWidth < 500 || members.every((member) => !member.name) ? 70 : 150;
     column = Math.max(NARROWEST, Math.min(WIDEST, Math.floor((view.clientWidth - label) / rounds.length)));
-    Object.assign(sheet.style, { width: `${label + column * rounds.length}px`, height: `${HEAD + ROW * members.length}px` });
+    Object.assign(sheet.style, {
+      width: `${label + column * rounds.length}px`,
+      height: `${HEAD + ROW * members.length}px`,
+    });
     Object.assign(canvas.style, { width: 0, height: 0 }); // or its old size would hold the sheet open
     if (following) view.scrollLeft = view.scrollWidth;
     draw();

@@ -40,7 +40,7 @@ const store = {
     const counts = (round.counts = { accepted: 0, rejected: 0, absent: 0, posted: 0 });
     for (let number = 0; number < round.fates.length; number++) {
       const name = FATES[round.fates[number]];
-      if (name) counts[name]++, this.tally({ number })[name]++;
+      if (name) (counts[name]++, this.tally({ number })[name]++);
     }
   },
 

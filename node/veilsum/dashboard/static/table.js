@@ -4,7 +4,10 @@ const PAGE_ROWS = 15;
 
 // A column has a title, value(row) to sort and filter by, and perhaps cell(row) and a kind.
 function table(title, columns, { hideEmpty = false } = {}) {
-  let rows = [], page = 0, sorted = null, direction = 1;
+  let rows = [],
+    page = 0,
+    sorted = null,
+    direction = 1;
   const filter = el("input", { type: "search", placeholder: "Filter", ariaLabel: `Filter ${title}` });
   const [body, range] = [el("tbody"), styled("span", "soft")];
   const turn = (label, step) => el("button", { onclick: () => ((page += step), draw()) }, label);
@@ -31,7 +34,10 @@ function table(title, columns, { hideEmpty = false } = {}) {
 
   function draw() {
     const wanted = filter.value.trim().toLowerCase();
-    const has = (row) => (column) => String(column.value(row) ?? "").toLowerCase().includes(wanted);
+    const has = (row) => (column) =>
+      String(column.value(row) ?? "")
+        .toLowerCase()
+        .includes(wanted);
     const shown = wanted ? rows.filter((row) => columns.some(has(row))) : rows.slice();
     if (sorted) shown.sort(compare);
     page = Math.max(Math.min(page, Math.ceil(shown.length / PAGE_ROWS) - 1), 0);

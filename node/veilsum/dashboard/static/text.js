@@ -33,7 +33,11 @@ function size(bytes) {
 
 function facts(pairs, className = "") {
   const shown = pairs.filter(([, value]) => value || value === 0);
-  return styled("dl", className, shown.flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]));
+  return styled(
+    "dl",
+    className,
+    shown.flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]),
+  );
 }
 
 function listed(items) {
