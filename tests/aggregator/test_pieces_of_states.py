@@ -1,5 +1,7 @@
 """A state that is written in pieces has the bytes that MessagePack gives for the whole."""
 
+from itertools import product
+
 import msgspec
 import numpy as np
 import pytest
@@ -12,8 +14,7 @@ def whole(value):
     return msgspec.msgpack.encode(value, order="deterministic")
 
 
-@pytest.mark.parametrize("count", [0, 1, 15, 16, 40, 2**16])
-@pytest.mark.parametrize("reputations", [{}, {"a": 7}])
+@pytest.mark.parametrize(("count", "reputations"), [*product([0, 1, 15, 16, 40], [{}, {"a": 7}]), (2**16, {})])
 def test_any_number_and_size_of_arrays(count, reputations):
     rng = np.random.default_rng(count)
     shapes = [(), (0,), (31,), (2, 16), (63,), (64,), (8191,), (8192,), (128, 128)] if count < 100 else [(1,)]

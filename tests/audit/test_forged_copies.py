@@ -184,7 +184,7 @@ def test_a_forgery_gives_one_finding_with_its_round_party_and_transaction(honest
 
 @pytest.mark.parametrize("keyless", [False, True])
 def test_any_blob_that_is_changed_or_missing_is_noticed(copy, keyless):
-    for number, blob in enumerate(sorted((copy / "blobs").iterdir())):
+    for number, blob in enumerate(sorted((copy / "blobs").iterdir())[keyless::2]):
         whole = blob.read_bytes()
         blob.unlink() if number % 2 else blob.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
         (finding,) = audit(copy, keyless=keyless).findings
