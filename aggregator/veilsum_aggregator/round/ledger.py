@@ -78,6 +78,10 @@ class Round:
         """The committee that holds this round's keys. Only the vote can pass to another."""
         return self.ceremony.term.seats
 
+    @property
+    def entries(self) -> list[Entry]:
+        return [item for item in self.log if isinstance(item, Entry)]
+
 
 class Ledger:
     def __init__(self, chain_id: int, address: str, created: events.Created) -> None:

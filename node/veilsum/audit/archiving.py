@@ -20,7 +20,7 @@ from veilsum.chain.rpc import QueryRefusedError, Rpc
 from veilsum.errors import InputError, ServiceError
 from veilsum.ipfs.blobs import Blobs
 from veilsum.ipfs.car import CarWriter
-from veilsum_aggregator.model.events import Entry, Finalized, Outcome, Posted
+from veilsum_aggregator.model.events import Finalized, Outcome, Posted
 from veilsum_aggregator.model.messages import BlobRef, Topic
 from veilsum_aggregator.model.wire import MalformedError
 from veilsum_aggregator.round.holdings import largest_posted_bytes, lasting_blobs, named_blob, posted_blob
@@ -87,9 +87,7 @@ class _Shelf:
         wanted = []
         with suppress(MalformedError):
             wanted.append(named_blob(outcome.checkpoint))
-        for item in round_.log:
-            if not (isinstance(item, Entry) and isinstance(posted := item.event, Posted)):
-                continue
+        for posted in (entry.event for entry in round_.entries if isinstance(entry.event, Posted)):
             is_erased = posted.message.topic == Topic.UPDATE and self._custody.has_erased(posted.sender, round_)
             if not is_erased and (blob := posted_blob(posted.message, most_bytes)):
                 wanted.append(blob)
@@ -118,10 +116,9 @@ def _shelving_rounds(record: Record, logs: Iterable[Log], shelf: _Shelf) -> Iter
         ledger.apply(entry)
         if round_ is None or ledger.round is not None:
             continue
-        entries = [item for item in round_.log if isinstance(item, Entry)]
         if isinstance(entry.event, Finalized):
             shelf.put_round(round_, entry.event.outcome, largest_posted_bytes(ledger))
-        measures = record.measures(round_.number, [transaction.hash for transaction in transactions_of(entries)])
+        measures = record.measures(round_.number, [each.hash for each in transactions_of(round_.entries)])
         yield Measures(round_.number, measures.gas)
 
 

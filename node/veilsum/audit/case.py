@@ -58,14 +58,10 @@ class Case:
         return event.reason if isinstance(event, events.Voided) else None
 
     @cached_property
-    def entries(self) -> list[Entry]:
-        return [item for item in self.round.log if isinstance(item, Entry)]
-
-    @cached_property
     def said(self) -> defaultdict[int, dict[str, Said]]:
         """By topic and sender, whether or not it counted."""
         said = defaultdict[int, dict[str, Said]](dict)
-        for entry in self.entries:
+        for entry in self.round.entries:
             if isinstance(entry.event, events.Posted):
                 said[entry.event.message.topic][entry.event.sender] = Said(entry.event.message, entry.transaction)
         return said

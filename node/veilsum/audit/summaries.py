@@ -85,7 +85,7 @@ class Minutes:
             case.closing.signers if case.outcome else (),
             self._checkpoint.cid if self._checkpoint else None,
             {seat: blob.cid for seat, blob in self._shares.items()},
-            transactions_of(case.entries),
+            transactions_of(case.round.entries),
         )
 
     def summary(self, number: int | None, measures: Measures) -> RoundSummary:

@@ -24,9 +24,8 @@ class Relay:
         self._fetching: dict[BlobRef, Future[None]] = {}
         self._lasting: set[BlobRef] = set()
         self._pool = ThreadPoolExecutor(_FETCH_THREADS, "relay")
-        for item in follower.ledger.round.log if follower.ledger.round else ():
-            if isinstance(item, Entry):
-                self._note(item)
+        for entry in follower.ledger.round.entries if follower.ledger.round else ():
+            self._note(entry)
 
     def step(self) -> None:
         self._follower.sync(self._note)

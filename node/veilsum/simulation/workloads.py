@@ -22,7 +22,7 @@ from veilsum.trainers.fitting import evaluate, seed_everything
 from veilsum.trainers.judging import ModelJudge, held_out
 from veilsum.trainers.loading import input_column, rows_of, task_rows
 from veilsum.trainers.mlp import built_in_task
-from veilsum.trainers.model import ModelTrainer, first_model, model_at
+from veilsum.trainers.model import ModelTrainer, first_model, metrics_on, model_at
 from veilsum.trainers.rows import Rows
 from veilsum.trainers.table import TableTrainer, first_table_model, founding_examples, table_task
 from veilsum.trainers.task import Task, load_task
@@ -120,8 +120,7 @@ class ModelWorkload:
         return self.test
 
     def metrics(self, state: State) -> dict[str, float]:
-        with blaming_task("Evaluating the model"):
-            return evaluate(self.task, model_at(self.task, state), self.test)
+        return metrics_on(self.task, self.test, state)
 
     def clipped(self, state: State) -> int:
         return TrainingFacts.of(state).clipped

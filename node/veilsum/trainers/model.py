@@ -61,6 +61,11 @@ def model_at(task: Task, state: State) -> nn.Module:
     return model
 
 
+def metrics_on(task: Task, rows: Rows, state: State) -> dict[str, float]:
+    with blaming_task("Evaluating the model"):
+        return evaluate(task, model_at(task, state), rows)
+
+
 @dataclass(frozen=True)
 class ModelTrainer:
     """`seed` decides the rounding and, unless the training is private, the order of the rows."""

@@ -9,16 +9,13 @@ from pathlib import Path
 from typing import Protocol
 
 from veilsum.charter.settings import Charter
-from veilsum.charter.task_file import blaming_task
 from veilsum.errors import InputError
 from veilsum.tables.reading import Table, read_column, read_table
 from veilsum.tables.schema import Schema
 from veilsum.trainers.column import ColumnTrainer
-from veilsum.trainers.fitting import evaluate
 from veilsum.trainers.judging import ModelJudge, held_out
 from veilsum.trainers.loading import input_column, task_rows
-from veilsum.trainers.model import ModelTrainer, first_model, model_at
-from veilsum.trainers.rows import Rows
+from veilsum.trainers.model import ModelTrainer, first_model, metrics_on
 from veilsum.trainers.table import Examples, TableTrainer, first_table_model, founding_examples, schema_in, table_task
 from veilsum.trainers.task import Task, load_task
 from veilsum_aggregator.jobs import stats
@@ -135,7 +132,7 @@ def own_evaluator(charter: Charter, data: str, task: Path | None) -> Callable[[S
         raise InputError(f"job={charter.job} trains no model to try on --data. Leave that out.")
     if loaded := _pinned_task(charter, task):
         training, test = task_rows(loaded, data)
-        return partial(_evaluated, loaded, training if test is None else test)
+        return partial(metrics_on, loaded, training if test is None else test)
     table = read_table(Path(data), [charter.target])
 
     @cache
@@ -144,14 +141,9 @@ def own_evaluator(charter: Charter, data: str, task: Path | None) -> Callable[[S
 
     def on_table(state: State) -> dict[str, float]:
         schema = schema_in(state.arrays)
-        return _evaluated(table_task(charter.model, schema), examples(schema).rows(state), state)
+        return metrics_on(table_task(charter.model, schema), examples(schema).rows(state), state)
 
     return on_table
-
-
-def _evaluated(task: Task, rows: Rows, state: State) -> dict[str, float]:
-    with blaming_task("Evaluating the model"):
-        return evaluate(task, model_at(task, state), rows)
 
 
 def _pinned_task(charter: Charter, task: Path | None) -> Task | None:
