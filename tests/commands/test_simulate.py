@@ -172,3 +172,19 @@ def test_batching_is_on_unless_it_is_turned_off(tmp_path):
     )
     assert batched["model_hash"] == alone["model_hash"]
     assert 2 * batched["rounds"][-1]["gas"] < alone["rounds"][-1]["gas"]
+
+
+def test_a_ctrl_c_that_lands_in_a_finaliser_still_stops_the_command():
+    script = """
+import signal, sys, time, weakref
+from veilsum.cli import handlers, main
+
+def simulate(**options):
+    weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
+    time.sleep(30)
+
+handlers.simulate = simulate
+sys.exit(main.main(["simulate"]))
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=100, check=False)
+    assert (run.returncode, run.stderr) == (130, "veilsum: interrupted.\n")

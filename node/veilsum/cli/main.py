@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 
 from veilsum.cli.options import parser
@@ -11,10 +12,12 @@ from veilsum.errors import InputError, VeilsumError
 
 _SERVICES = ("peer", "relay", "testnet", "dashboard")
 _OBJECTS_PER_COLLECTION = 50_000  # at Python's 700, collecting takes a fifth of the time that the imports do
+_REPEAT_S = 0.05
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _repeat_lost_interrupt
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     command = None
     try:
@@ -41,3 +44,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
             os._exit(0)
         print("veilsum: interrupted.", file=sys.stderr)
         return 130
+
+
+def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finaliser. It would drop one that was raised in this hook too."""
+    if lost.exc_type is KeyboardInterrupt:
+        again = threading.Timer(_REPEAT_S, os.kill, (os.getpid(), signal.SIGTERM))
+        again.daemon = True
+        again.start()
+    else:
+        sys.__unraisablehook__(lost)
