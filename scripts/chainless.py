@@ -4,6 +4,7 @@ The trainers, attacks, job, rule and pay are the product's. The chain, IPFS and 
 holds the outcome to that of `veilsum simulate`.
 """
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -17,13 +18,14 @@ from veilsum.simulation.workloads import Workload, judges_of
 from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.encoding.packing import as_read
 from veilsum_aggregator.encoding.sealing import ViewingKey
+from veilsum_aggregator.encoding.spreading import signs_from
 from veilsum_aggregator.model.interfaces import CannotContributeError, CannotJudgeError, Judge, Panel, Trainer, Verdict
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import Standings, State
 from veilsum_aggregator.round.plain import judge_plainly, one_block
 from veilsum_aggregator.round.poll import is_vetoed
 from veilsum_aggregator.round.scheme import Scheme
-from veilsum_aggregator.round.selection import Selection, fewest_summed, select
+from veilsum_aggregator.round.selection import Selection, draw_givers, fewest_summed, select
 from veilsum_aggregator.round.settle import training_pay
 from veilsum_aggregator.veils.blending import total_of
 from veilsum_aggregator.veils.committee import CommitteeVeil, fits
@@ -58,11 +60,18 @@ def rounds(workload: Workload, trainers: Sequence[Trainer]) -> Iterator[Round]:
                 updates[peer] = {part.name: as_read(vectors[part.name], part) for part in plan.parts}
         passed = {peer: u for peer, u in updates.items() if all(fits(u[part.name], part) for part in plan.parts)}
         verdicts, standings = _judge(scheme, state, plan, passed, charter.seats, judges, standings)
-        fewest = fewest_summed(len(updates), scheme.veil.min_updates)
+        fewest = fewest_summed(len(updates), scheme.min_updates(plan))
+        if plan.noise and len(passed) < fewest:  # the round is void
+            continue
         selection = select(dict(zip(map(str, passed), verdicts, strict=True)), standings, fewest)
         chosen = [partial(one_block, passed[int(peer)], plan) for peer in selection.chosen]
         seated = [place for place, peer in enumerate(selection.chosen) if int(peer) < charter.seats]
-        after, vetoed = scheme.job.advance(state, plan, plan.cut(total_of(chosen, seated, plan, blend))), False
+        total = plan.cut(total_of(chosen, seated, plan, blend))
+        givers = draw_givers(selection.chosen, plan.noise.givers, os.urandom(32)) if plan.noise else {}
+        for peer, seed in givers.items():
+            noise = passed[int(peer)][plan.noise.part.name]
+            total[plan.parts[0].name][:] += noise * signs_from(seed, len(noise))
+        after, vetoed = scheme.job.advance(state, plan, total), False
         if scheme.veto and scheme.veto.applies(state):
             objections = _poll(judges, partial(scheme.veto.objects, state=state, candidate=after))
             if vetoed := is_vetoed(list(objections.values()), charter.seats):

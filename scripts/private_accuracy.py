@@ -6,13 +6,14 @@ from pathlib import Path
 import torch
 from benchmarks.running import print_row, simulate
 
+from veilsum.charter.accountant import epsilon_of_steps
+from veilsum.charter.budget import Budget
 from veilsum.charter.reading import make_charter, task_source
 from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.splits import Split
 from veilsum.simulation.workloads import prepare
 from veilsum.trainers.fitting import evaluate
 from veilsum.trainers.model import model_at
-from veilsum.trainers.privacy.budget import Budget, epsilon_of_steps
 from veilsum.trainers.privacy.dp_sgd import fit_privately
 
 TASK = Path(__file__).parents[1] / "examples/private_cnn.py"

@@ -6,9 +6,9 @@ import pytest
 
 from consortium import found_with, make_members
 from veilsum import api
+from veilsum.charter.budget import Budget
 from veilsum.runtime.journal import JournalFile, SqliteJournal
 from veilsum.testnet.local import local_testnet
-from veilsum.trainers.privacy.budget import Budget
 
 LISTEN = {"listen": "127.0.0.1:0"}
 
@@ -24,7 +24,7 @@ def test_it_holds_although_a_later_start_leaves_it_out(net, tmp_path):
     members = make_members(tmp_path, 3, net)
     federation, _ = found_with(net, members, rounds=1, batch_size=100, **{"dp.epsilon": 8})
     careful = members[0]
-    for epsilon, words in [(9, "at most the charter's 8"), (float("nan"), "above 0"), (1e-9, "No amount of noise")]:
+    for epsilon, words in [(9, "at most the charter's 8"), (float("nan"), "above 0"), (1e-9, "Not even one round")]:
         with pytest.raises(api.InputError, match=words):
             careful.serve(epsilon=epsilon, **LISTEN).result(60)
     careful.serve(epsilon=0.5, check=True, **LISTEN).result(60)  # which binds it to nothing

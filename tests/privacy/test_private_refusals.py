@@ -6,12 +6,12 @@ import torch
 from torch import nn
 
 from veilsum.api import InputError
+from veilsum.charter.budget import Budget
 from veilsum.charter.jobs import job_of
 from veilsum.charter.reading import make_charter
 from veilsum.trainers.loading import rows_of
 from veilsum.trainers.model import ModelTrainer, first_model
 from veilsum.trainers.own_data import founding_state, own_trainer
-from veilsum.trainers.privacy.budget import Budget
 from veilsum.trainers.task import Task
 from veilsum_aggregator.model.state import State
 

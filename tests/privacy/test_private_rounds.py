@@ -10,8 +10,8 @@ import pytest
 
 from federations import history, posted, restarted_host, step_until, workload_for
 from veilsum.api import RunError
+from veilsum.charter.budget import Budget
 from veilsum.simulation.attacks import Attack
-from veilsum.trainers.privacy.budget import Budget
 from veilsum_aggregator.model.events import Ending, Voided
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.messages import Topic

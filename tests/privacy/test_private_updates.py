@@ -13,11 +13,12 @@ from scipy import optimize, special, stats
 from torch import nn
 from torch.utils.data import TensorDataset
 
+from veilsum.charter.accountant import epsilon_of_steps
+from veilsum.charter.budget import Budget
 from veilsum.charter.reading import make_charter
 from veilsum.trainers.fitting import evaluate
 from veilsum.trainers.loading import rows_of
 from veilsum.trainers.model import ModelTrainer, first_model, model_at
-from veilsum.trainers.privacy.budget import Budget, epsilon_of_steps
 from veilsum.trainers.privacy.randomness import discrete_laplace, poisson_sample
 from veilsum.trainers.task import Task
 from veilsum_aggregator.encoding.gauge import Gauge
@@ -247,7 +248,7 @@ def test_a_peer_that_diverges_sends_zeros_pays_for_them_and_says_why(caplog):
     task = Task(lambda: nn.Linear(4, 2), hooks={"optimizer": lambda parameters: torch.optim.SGD(parameters, math.inf)})
     values, budget = sent(trainer_of(task, examples(), batch_size=1000))
     assert (values["weights"].any(), values[ROWS].any(), budget.rounds) == (False, False, 1)
-    assert "update of zeros, because its training diverged" in caplog.text
+    assert "nothing of its rows, because its training diverged" in caplog.text
 
 
 def test_a_running_variance_near_1e_4_stays_positive_under_noise_in_the_sum():
@@ -268,7 +269,7 @@ def test_opacus_is_imported_late_and_leaves_logging_alone():
     script = """
 import logging, sys, veilsum.trainers.own_data
 assert "opacus" not in sys.modules
-import veilsum.trainers.privacy.training
+import veilsum.trainers.privacy.by_record
 assert "opacus" in sys.modules and not logging.root.handlers
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=200)

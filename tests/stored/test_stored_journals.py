@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from veilsum.chain.signatures import Domain
+from veilsum.charter.budget import Budget
 from veilsum.charter.reading import make_charter
 from veilsum.runtime.journal import JournalFile, SqliteJournal
-from veilsum.trainers.privacy.budget import Budget
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.messages import Topic
 from veilsum_aggregator.veils.pieces import public_key

@@ -1,6 +1,5 @@
 """Short coordinates for a change to one tensor. They are linear, so their sum stands for the sum of the changes."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from veilsum_aggregator.encoding.direction import change_between
 from veilsum_aggregator.encoding.matrices import Matrix, add_product, both_products, mirrors_of, reflect
+from veilsum_aggregator.encoding.spreading import signs_from
 from veilsum_aggregator.model.wire import MalformedError, digest
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -101,7 +101,7 @@ class LowRank:
     @cached_property
     def _mirrors(self) -> list[Matrix]:
         shape = self.rank, self.height + self.width
-        rows = _signs(self.seed, shape[0] * shape[1]).reshape(shape) * _SHAKE
+        rows = signs_from(self.seed, shape[0] * shape[1]).reshape(shape) * _SHAKE
         if self.guide is not None:
             if self.guide.shape != shape:
                 raise MalformedError("the state's bases do not fit its model")
@@ -156,12 +156,7 @@ class CountSketch:
         """Each lap of the buckets starts at a random one and wraps around, so that memory is read in order."""
         for start in range(0, self.size, self.length):
             count, seed = min(self.length, self.size - start), digest("lap", self.seed, start)
-            first, signs = int.from_bytes(seed) % self.length, _signs(seed, count)
+            first, signs = int.from_bytes(seed) % self.length, signs_from(seed, count)
             turn = min(self.length - first, count)
             yield slice(start, start + turn), slice(first, first + turn), signs[:turn]
             yield slice(start + turn, start + count), slice(count - turn), signs[turn:]
-
-
-def _signs(seed: bytes, count: int) -> NDArray[np.int8]:
-    bits = np.unpackbits(np.frombuffer(hashlib.shake_128(seed).digest(-(-count // 8)), np.uint8), count=count)
-    return 1 - 2 * bits.view(np.int8)

@@ -22,6 +22,15 @@ def length_of(values: NDArray[np.floating]) -> float:
     return math.sqrt(float(np.einsum("i,i", values, values)))
 
 
+def resized(values: NDArray[np.float64], length: float) -> NDArray[np.float64]:
+    """Zeros stay zeros."""
+    return values * (length / (length_of(values) or 1))
+
+
+def within(values: NDArray[np.float64], length: float) -> NDArray[np.float64]:
+    return resized(values, length) if length_of(values) > length else values
+
+
 def room_in(part: Part) -> float:
     """The longest vector that is not clipped."""
     # Rounding adds at most a quarter a value to the expected square, and about a half to the spread.

@@ -114,7 +114,7 @@ class Projection:
         if not np.isfinite(coordinates).all():
             raise CannotContributeError("its change is too large to compress; lower lr, or scale the data")
         vectors = dict(encode_update({**changes, WEIGHTS: coordinates}, rows, plan, rng))
-        is_first = not TrainingFacts.of(state).steps
+        is_first = not (TrainingFacts.of(state).steps or plan.noise)  # with noise, the bound is fixed
         expected = length_of(change) if is_first else 0
         if not plan.preparatory:
             for _, frame, values, own in pieces:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from veilsum_aggregator.encoding.direction import direction_of
 from veilsum_aggregator.encoding.gauge import Gauge, Histogram, histogram_part, mark
 from veilsum_aggregator.encoding.rounding import length_of, quantise, room_in, stretches
+from veilsum_aggregator.encoding.spreading import spread
 from veilsum_aggregator.jobs.server_adam import ServerAdam
 from veilsum_aggregator.model.plan import Part, Plan, Scoring, Vectors
 from veilsum_aggregator.model.state import Arrays, State
@@ -25,6 +26,7 @@ from veilsum_aggregator.model.wire import MalformedError
 Group: TypeAlias = Literal["weights", "statistics", "counters", "frozen"]
 MAX_VALUES = 2**27  # beyond this, a bound that the masks can hide is too coarse to learn with
 ROWS = "rows"
+COUNT = Part("count", 1, bound=1, one_hot=True)  # in place of the rows, where those are secret
 WEIGHTS: Final = "weights"
 # Statistics mix values of very different sizes, and are few, so they get more bits.
 _PRECISION_BITS = {WEIGHTS: 18, "statistics": 24, "counters": 24, ROWS: 24}
@@ -99,17 +101,9 @@ class TrainingJob:
             else:
                 rows = _plausible_rows(int(total[ROWS][0]), parts[ROWS], histograms[ROWS])
             for name in groups.keys() & parts.keys():
-                step = parts[name].scale / rows
-                flat: NDArray[Any] = total[name]
-                unit = step
                 if self.scrutinised and name == WEIGHTS:
                     arrays[LAST_STEP] = total[name].astype(np.float32)
-                # Buffers are only averaged: momentum would carry a small variance past zero.
-                if self.server and name == WEIGHTS:
-                    (flat, moments), unit = self.server.step(flat * step, arrays), 1.0
-                    arrays.update(moments)
-                for tensor, change in _cut(flat, groups[name], arrays):
-                    arrays[tensor.name] = _moved(tensor, arrays[tensor.name], change, unit, step)
+                self._move(arrays, groups[name], total[name], parts[name].scale / rows)
         after = TrainingFacts(
             facts.tensors,
             {name: facts.gauges.get(name, Gauge()).follow(counts, self.room) for name, counts in histograms.items()},
@@ -117,6 +111,16 @@ class TrainingJob:
             max(histogram.clipped for histogram in histograms.values()),
         )
         return State(arrays, {**state.facts, **msgspec.to_builtins(after)})
+
+    def _move(self, arrays: dict[str, NDArray[Any]], group: Sequence[Tensor], flat: NDArray[Any], step: float) -> None:
+        """By a mean change, which is counted in steps."""
+        unit = step
+        # Buffers are only averaged: momentum would carry a small variance past zero.
+        if self.server and group[0].group == WEIGHTS:
+            (flat, moments), unit = self.server.step(flat * step, arrays), 1.0
+            arrays.update(moments)
+        for tensor, change in _cut(flat, group, arrays):
+            arrays[tensor.name] = _moved(tensor, arrays[tensor.name], change, unit, step)
 
     def _scoring(self, state: State, facts: TrainingFacts, parts: Mapping[str, Part]) -> Scoring:
         weights, median = parts[WEIGHTS], facts.gauges[WEIGHTS].median
@@ -134,7 +138,9 @@ class TrainingJob:
 
 
 def encode_update(changes: Arrays, rows: int, plan: Plan, rng: np.random.Generator) -> Vectors:
-    """A trainer's vectors, from its flat change to each group of tensors."""
+    """A trainer's vectors, from its flat change to each group of tensors. Any noise is left to the trainer."""
+    if plan.noise:
+        return {WEIGHTS: quantise(spread(changes[WEIGHTS]), plan.parts[0], rng)[0], COUNT.name: np.ones(1, np.int64)}
     parts = {part.name: part for part in plan.parts}
     lengths = {name: length_of(change) for name, change in changes.items()}
     weight = weight_of(lengths[WEIGHTS], rows, plan)

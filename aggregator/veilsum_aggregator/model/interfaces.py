@@ -110,6 +110,7 @@ class Hidden:
     sha256: bytes
     blocks: Callable[[], Iterable[bytes]]
     seated: bool = False  # it is a seated validator's own
+    signs: bytes | None = None  # the seed of those that its noise gets, if that is added
 
     @property
     def identity(self) -> tuple[bytes, bytes, bytes]:

@@ -8,6 +8,7 @@ import msgspec
 from veilsum_aggregator.model.wire import Bytes32
 
 MAX_NAME_LENGTH = 100
+ACCOUNT = "privacy"  # the fact in a trainer's memory that says what its updates have cost
 
 
 class Topic(IntEnum):
@@ -70,3 +71,9 @@ class Submission(Record, frozen=True):
 
     blob: BlobRef
     ephemeral_key: Bytes32
+
+
+class AccountedSubmission(Submission, frozen=True):
+    """In a federation with a privacy budget."""
+
+    account: Annotated[bytes, msgspec.Meta(max_length=512)] = b""  # sealed, and only the audit reads it

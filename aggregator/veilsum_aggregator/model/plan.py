@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Protocol, TypeAlias
 
@@ -62,11 +62,29 @@ class Scoring:
 
 
 @dataclass(frozen=True)
+class Noise:
+    """A last part that is never summed by itself. Those of a few updates, under fresh signs, go onto the first part.
+
+    It has its own bound, since it is far longer than an update, and poison could hide in that much room.
+    """
+
+    part: Part
+    givers: int  # exactly so many are added, or no sum opens
+    spread: float  # of each value's discrete Gaussian, in integer steps
+
+
+@dataclass(frozen=True)
 class Plan:
     parts: tuple[Part, ...]
     scoring: Scoring | None = None
     sample: float = 1  # up to 1, the share of trainers drawn; above 1, their number
     preparatory: bool = False  # the round only prepares later ones, and trainers are not paid for it
+    noise: Noise | None = None
+
+    @property
+    def summed(self) -> "Plan":
+        """The parts that a sum has."""
+        return replace(self, parts=self.parts[:-1], noise=None) if self.noise else self
 
     @property
     def length(self) -> int:

@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 import msgspec
 
 from veilsum_aggregator.encoding.sealing import ViewingKey, sealed_size
-from veilsum_aggregator.model.messages import BlobRef, Message, Submission
+from veilsum_aggregator.model.messages import AccountedSubmission, BlobRef, Message, Submission
 from veilsum_aggregator.model.wire import Bytes32, MalformedError, decode
 from veilsum_aggregator.rules.loss import WORST
 
@@ -19,8 +19,8 @@ class Body:
     def __init__(self, message: Message, sender: str, key: ViewingKey) -> None:
         self._message, self._sender, self._key = message, sender, key
 
-    def submission(self, plain_bytes: int) -> Submission:
-        submission = decode(self._message.body, Submission)
+    def submission(self, plain_bytes: int, *, accounted: bool) -> Submission:
+        submission = decode(self._message.body, AccountedSubmission if accounted else Submission)
         return _fitting(submission, submission.blob.size == sealed_size(plain_bytes))
 
     def draw_shares(self) -> dict[int, bytes]:
@@ -31,6 +31,11 @@ class Body:
         """None for an update that the seat could not fetch or read."""
         shares = self._unsealed(list[_Share | None])
         return _fitting(shares, len(shares) == updates)
+
+    def bound_and_draw_shares(self, updates: int) -> tuple[list[bytes | None], dict[int, bytes]]:
+        """Where the plan has noise, the checks bring the draw of its signs along."""
+        shares, draw = self._unsealed(tuple[list[_Share | None], list[tuple[int, Bytes32]]])
+        return _fitting(shares, len(shares) == updates), dict(draw)
 
     def score_shares(self, shares_each: Sequence[int]) -> list[list[bytes]]:
         rows = self._unsealed(list[list[_Share]])

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from veilsum_aggregator.model.messages import BlobRef, Message, Submission, Topic
+from veilsum_aggregator.model.messages import AccountedSubmission, BlobRef, Message, Topic
 from veilsum_aggregator.model.state import MAX_CHECKPOINT_BYTES
 from veilsum_aggregator.model.wire import MalformedError, decode
 from veilsum_aggregator.round.ledger import Ledger
@@ -35,7 +35,8 @@ def posted_blob(message: Message, most_bytes: int) -> BlobRef | None:
     if message.topic not in (Topic.UPDATE, Topic.SUM):
         return None
     try:
-        blob = decode(message.body, Submission).blob if message.topic == Topic.UPDATE else decode(message.body, BlobRef)
+        is_update = message.topic == Topic.UPDATE
+        blob = decode(message.body, AccountedSubmission).blob if is_update else decode(message.body, BlobRef)
     except MalformedError:
         return None
     return blob if blob.size <= most_bytes else None

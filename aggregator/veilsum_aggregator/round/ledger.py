@@ -31,7 +31,10 @@ class Member:
     active: bool = True
     noted_at: int = 0
     last_round: int | None = None  # in which it posted
-    sent_update: bool = False  # in any round; sitting out does not count
+    updates: int = 0  # that it has posted; sitting out does not count
+    first_model_updates: int = 0  # those of them from the federation's first state
+    models_trained: int = 0  # as `updates`, but counting those from one model once
+    last_trained: bytes = b""  # that model's hash
     stake_wei: int = 0  # what the contract still holds of it
     release_at: int | None = None  # of its stake, once it has departed
     earned_wei: int = 0  # payouts and bounties
@@ -227,9 +230,13 @@ class Ledger:
         sender, message, ceremony = event.sender, event.message, self.round.ceremony
         self.round.posted.add((sender, message.topic))
         self.round.speakers[message.topic] += 1
-        if sender in self.members:
-            self.members[sender].last_round = self.round.number
-            self.members[sender].sent_update |= message.topic == Topic.UPDATE and bool(message.body)
+        if member := self.members.get(sender):
+            member.last_round = self.round.number
+            if message.topic == Topic.UPDATE and message.body:
+                member.updates += 1
+                member.first_model_updates += self.round.model_hash == self.created.model_hash
+                member.models_trained += member.last_trained != self.round.model_hash
+                member.last_trained = self.round.model_hash
         if message.topic > Topic.CONFIRM or sender not in self.round.seats or message.inputs != ceremony.term.inputs:
             return
         try:

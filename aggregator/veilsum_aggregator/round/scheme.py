@@ -20,6 +20,10 @@ class Scheme:
     appraiser: Appraiser | None = None  # with one, the seats are polled on the updates before the rule chooses
     veto: VetoJob | None = None  # with one, they are polled on each new model
     signs_verdicts: bool = False  # the rule is a user's code, which may not give every seat the same
+    accounted: bool = False  # each update brings its sender's privacy account
+
+    def min_updates(self, plan: Plan) -> int:
+        return max(self.veil.min_updates, plan.noise.givers if plan.noise else 0)
 
     def opens_scores(self, plan: Plan) -> bool:
         return self.rule is not None and plan.scoring is not None and plan.scoring.is_long_enough

@@ -40,6 +40,12 @@ def draw_cohort(
     return frozenset(sorted(trainers, key=lot)[:size]) | {seat for seat in seats if seat in trainers}
 
 
+def draw_givers(senders: Collection[str], count: int, draw: bytes) -> dict[str, bytes]:
+    """Whose noise is added, with the seed of each one's signs."""
+    drawn = sorted(senders, key=lambda sender: digest("giver", draw, sender))[:count]
+    return {sender: digest("signs", draw, sender) for sender in drawn}
+
+
 def select(verdicts: Mapping[str, Verdict], standings: Standings, fewest: int) -> Selection:
     """Top the rule's choice up by merit, so that no verdicts can make a sum small enough to read."""
     objections = {sender: verdict.objection for sender, verdict in verdicts.items() if verdict.objection}

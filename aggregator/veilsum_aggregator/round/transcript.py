@@ -48,6 +48,7 @@ class Transcript:
         self.survey: Survey | None = None  # what the rule asks about them
         self.answers: Answers = ()
         self.selection: selection.Selection | None = None
+        self.givers: dict[str, bytes] = {}  # whose noise goes into the sum, with the seed of its signs
         self.sum_shares: dict[int, BlobRef] = {}
         self.losses: Poll[list[int]] | None = None  # opens with the scores
         self.veto: Poll[bool] | None = None  # opens with the sum
@@ -60,6 +61,7 @@ class Transcript:
 
         self.openings = Openings(scheme.veil)
         self._draw_shares: dict[int, dict[int, bytes]] = {}
+        self._sign_shares: dict[int, dict[int, bytes]] = {}
         self._step = Step.SUBMIT
         self._read = 0
         self._block = round_.began_in_block
@@ -149,10 +151,13 @@ class Transcript:
         body, veil, seat = Body(message, sender, self.viewing_key), self.scheme.veil, self.round.seats.index
         if topic == Topic.UPDATE and message.body:
             self.dropped[sender] = "its message is malformed"
-            self.submissions[sender] = body.submission(veil.update_bytes(self.plan))
+            self.submissions[sender] = body.submission(veil.update_bytes(self.plan), accounted=self.scheme.accounted)
             del self.dropped[sender]
         elif topic == Topic.DRAW:
             self._draw_shares[seat(sender)] = body.draw_shares()
+        elif topic == Topic.BOUND and self.plan.noise:
+            checks, self._sign_shares[seat(sender)] = body.bound_and_draw_shares(len(self.submissions))
+            self.openings.bound_shares[seat(sender)] = checks
         elif topic == Topic.BOUND:
             self.openings.bound_shares[seat(sender)] = body.bound_shares(len(self.submissions))
         elif topic == Topic.SCORE and self.survey:
@@ -168,7 +173,7 @@ class Transcript:
 
     @property
     def _fewest_summed(self) -> int:
-        return selection.fewest_summed(len(self.submissions), self.scheme.veil.min_updates)
+        return selection.fewest_summed(len(self.submissions), self.scheme.min_updates(self.plan))
 
     @property
     def _sample_size(self) -> int:
@@ -211,7 +216,7 @@ class Transcript:
         self.submissions = {
             s: self.submissions[s] for s in sorted(self.submissions, key=self.round.trainers.__getitem__)
         }
-        if len(self.submissions) < self.scheme.veil.min_updates:
+        if len(self.submissions) < self.scheme.min_updates(self.plan):
             self._abandon(VoidReason.TOO_FEW_POSTED)
         else:
             self.inputs[Topic.BOUND] = digest("bound inputs", self.inputs[Topic.UPDATE], self.submissions)
@@ -229,6 +234,10 @@ class Transcript:
         if len(passed) < self._fewest_summed:
             self._abandon(VoidReason.TOO_FEW_PASSED)
             return
+        if self.plan.noise:
+            if (draw := open_draw(self._sign_shares, len(self.round.seats))) is None:
+                return
+            self.givers = selection.draw_givers(passed, self.plan.noise.givers, draw)
         self.passed = passed
         self.survey = self.survey_of(passed)
         if self.survey:

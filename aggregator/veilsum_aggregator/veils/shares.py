@@ -31,6 +31,7 @@ from veilsum_aggregator.model.wire import MalformedError, digest
 from veilsum_aggregator.veils.answering import unpack
 from veilsum_aggregator.veils.kernels import MASK_BITS, exact_dots
 from veilsum_aggregator.veils.masks import BLOCK, PADDING, Unmasking, blocks_of, masked, word_count
+from veilsum_aggregator.veils.noising import with_noise
 from veilsum_aggregator.veils.opening import NUMBER_BYTES, POINTS, PRIME, SCALE, open_line, open_parabola
 from veilsum_aggregator.veils.pieces import QUORUMS, piece_seed
 from veilsum_aggregator.veils.tally import Tally
@@ -42,6 +43,11 @@ _SKETCHES = 4  # a false one-hot vector passes each with a chance of 2**-30
 def leak(plan: Plan) -> float:
     """The most that one update's masks give away, as a statistical distance."""
     return sum(2 * SCALE * part.bound * math.sqrt(part.length + PADDING) for part in plan.parts) / (1 << MASK_BITS)
+
+
+def exposure_for(distance: float) -> float:
+    """The bound times the root of the length, at which a part gives away that much."""
+    return distance * (1 << MASK_BITS) / (2 * SCALE)
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class SharesVeil:
         return WORD.itemsize * word_count(plan)
 
     def sum_bytes(self, plan: Plan) -> int:
-        return WORD.itemsize * plan.length
+        return WORD.itemsize * plan.summed.length
 
     def hide(
         self, vectors: Vectors, plan: Plan, pieces: Sequence[bytes], context: bytes, entropy: Entropy
@@ -110,8 +116,13 @@ class SharesVeil:
         ]
 
     def add(self, updates: Iterable[Hidden], plan: Plan, seat: Seat) -> Iterator[bytes]:
+        chosen = list(updates)
+        totals = self._totals(chosen, plan, seat)
+        return with_noise(totals, chosen, plan, seat) if plan.noise else totals
+
+    def _totals(self, chosen: Sequence[Hidden], plan: Plan, seat: Seat) -> Iterator[bytes]:
         """From the tally's total, if fewer updates are to be taken off that than to be added up."""
-        chosen, tally = list(updates), self._tally_for(plan, seat)
+        tally = self._tally_for(plan, seat)
         if tally and tally.total and not tally.findings.faults:
             wanted = {update.identity for update in chosen}
             others = [update for update in tally.updates if update.identity not in wanted]
@@ -132,7 +143,7 @@ class SharesVeil:
 
     def open_sum(self, shares: Mapping[int, Iterable[bytes]], plan: Plan) -> Opened[Vectors] | None:
         """A seat that is found out in one block has no say in the later ones."""
-        readers = {seat: iter(blocks) for seat, blocks in shares.items()}
+        readers, plan = {seat: iter(blocks) for seat, blocks in shares.items()}, plan.summed
         total: NDArray[Any] = np.empty(plan.length, np.int32)  # half the memory, for as long as the values fit
         for start, length in blocks_of(plan.length):
             words = {

@@ -72,12 +72,15 @@ class Auditor:
         return report
 
     def accounts(self) -> Iterator[Account]:
-        for address, member in self.inquiry.ledger.members.items() if self.inquiry else ():
-            assert self.inquiry is not None
+        if self.inquiry is None:
+            return
+        charter = self.inquiry.founding.charter
+        epsilons = self.workbook.epsilons() if charter and charter.posts_accounts else {}
+        for address, member in self.inquiry.ledger.members.items():
             role = "validator" if member.validator else "trainer"
             money = member.stake_wei, member.earned_wei, member.slashed_wei, member.withdrawn_wei
-            unclaimed_wei = self.inquiry.referee.treasury.credits_wei[address]
-            yield Account(address, member.number, member.name, role, member.active, *money, unclaimed_wei)
+            unclaimed_wei, epsilon = self.inquiry.referee.treasury.credits_wei[address], epsilons.get(address)
+            yield Account(address, member.number, member.name, role, member.active, *money, unclaimed_wei, epsilon)
 
     def _reset(self) -> None:
         self.generation += 1
@@ -141,6 +144,8 @@ class Auditor:
             report.vetoed_rounds += is_right and summary.vetoed
             report.void_rounds += summary.closed == "void"
             report.forgotten_blobs += summary.forgotten_blobs
+            if summary.epsilon is not None:
+                report.epsilon = max(summary.epsilon, report.epsilon or 0)
             if summary.closed == "finalised":
                 report.finalised_rounds += 1
                 depths[summary.depth] += 1

@@ -40,6 +40,7 @@ class Case:
     transcript: Transcript | None = None
     findings: list[Finding] = field(default_factory=list)
     outvoted: list[Finding] = field(default_factory=list)
+    epsilons: dict[str, float] = field(default_factory=dict)  # spent so far, by those who sent an update
     expired_blobs: int = 0
     forgotten_blobs: int = 0
 

@@ -13,6 +13,7 @@ from veilsum.audit.rebuilding import Rebuilder
 from veilsum.audit.record import Measures, Record
 from veilsum.audit.referee import Referee
 from veilsum.audit.report import Finding
+from veilsum.audit.spending import check_spending
 from veilsum.audit.summaries import Minutes, RoundSummary
 from veilsum.audit.workbook import Workbook
 from veilsum.chain.abi import SELECTORS
@@ -113,6 +114,8 @@ class Inquiry:
     def _close(self, place: int, case: Case) -> None:
         brief, charter, number = self._brief, self.founding.charter, case.round.number
         case.check_statements()
+        if charter and charter.posts_accounts and self._record.keyring.holds(case.round.key_id):
+            check_spending(case, charter, self.ledger, self._record.keyring.key(case.round.key_id))
         state = self._examine(case) if number in brief.rounds else None
         minutes, trained = Minutes(case, self.ledger), None
         if charter:

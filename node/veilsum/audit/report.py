@@ -39,6 +39,7 @@ class Part(msgspec.Struct, frozen=True):
     transaction: str | None = None
     earned_wei: int = 0
     slashed_wei: int = 0
+    epsilon: float | None = None  # spent up to and with this update, as the audit works it out
 
 
 class Account(msgspec.Struct, frozen=True):
@@ -54,6 +55,7 @@ class Account(msgspec.Struct, frozen=True):
     slashed_wei: int
     withdrawn_wei: int
     unclaimed_wei: int
+    epsilon: float | None = None  # spent on all its updates
 
 
 class Statement(msgspec.Struct, frozen=True):
@@ -107,3 +109,4 @@ class AuditReport(msgspec.Struct):
     currency: Currency = COIN
     statement: Statement | None = None
     model: Provenance | None = None
+    epsilon: float | None = None  # the most that any member has spent, if the charter has a privacy budget

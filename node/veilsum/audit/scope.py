@@ -17,6 +17,8 @@ def checked(inquiry: Inquiry, depths: Counter[str]) -> Iterator[str]:
     yield f"the chain of hashes and the signatures of {inquiry.place:,} events"
     yield "each committee, each step's order and deadline, and the quorum behind each set, model and motion"
     yield "each payout, slash and withdrawal, against the signed outcomes"
+    if inquiry.founding.charter and inquiry.founding.charter.posts_accounts:
+        yield "each trainer's epsilon, from its noise and its updates on chain, in the rounds that the key opens"
     if with_blobs := depths["rebuilt"] + depths["public"] - depths["thinned"]:
         yield f"that the blobs of {_rounds(with_blobs)} are available and match their hashes"
     if depths["rebuilt"]:
@@ -44,6 +46,8 @@ def unchecked(record: Record, inquiry: Inquiry, depths: Counter[str], forgotten_
         yield f"the blobs and arithmetic of {_rounds(depths['expired'])}, {gone}"
     if depths["thinned"]:
         yield f"some blobs of {_rounds(depths['thinned'])} that could still be rebuilt, {gone}"
+    if (charter := inquiry.founding.charter) and charter.dp_epsilon and not charter.posts_accounts:
+        yield "what privacy each trainer has spent, since a charter of this version keeps that in its journal alone"
     if forgotten_blobs:
         yield f"{forgotten_blobs:,} updates that were removed because their senders asked to be forgotten"
     if inquiry.ledger.round:
@@ -56,6 +60,8 @@ def assumptions(record: Record, inquiry: Inquiry, depths: Counter[str]) -> Itera
         yield "no quorum of seats recorded shares that are false but agree, since the audit reads no update"
     if depths["public"] + depths["expired"] + depths["skipped"]:
         yield "a quorum of seats worked honestly in the rounds that were not rebuilt"
+    if inquiry.founding.charter and inquiry.founding.charter.dp_epsilon:
+        yield "trainers added the noise that they account for, which nobody else can see"
     if inquiry.resumed_rounds:
         yield f"nobody changed the file that it resumed from, which vouches for {_rounds(inquiry.resumed_rounds)}"
 

@@ -10,7 +10,7 @@ from veilsum.audit.report import AuditReport, Finding
 _SCORES = ("reference", "progress", "crowd", "length")
 COLUMNS = (
     *("kind", "chain_round", "party", "name", "what", "reason", "blame", "signers", "evidence", "transaction", "cid"),
-    *("earned_wei", "slashed_wei", "worth", *_SCORES),
+    *("earned_wei", "slashed_wei", "worth", *_SCORES, "epsilon"),
 )
 _FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
@@ -40,7 +40,7 @@ def _rows(auditor: Auditor, report: AuditReport) -> Iterator[dict[str, object]]:
     everybody = (part for summary in workbook.rounds() for part in workbook.parts_in(summary.chain_round))
     for part in report.statement.rounds if report.statement else everybody if auditor.inquiry else ():
         row = {"kind": "member", "party": part.address, "what": part.fate or "no update", **part.scores}
-        shared = "chain_round", "reason", "transaction", "cid", "earned_wei", "slashed_wei", "worth"
+        shared = "chain_round", "reason", "transaction", "cid", "earned_wei", "slashed_wei", "worth", "epsilon"
         yield row | {column: getattr(part, column) for column in shared}
 
 

@@ -50,6 +50,7 @@ class RoundSummary(msgspec.Struct, frozen=True):
     fates: str  # a letter for each member, by number: accepted, rejected, x for absent, posted, or a dot
     accepted_score: float | None  # the median agreement with the reference
     rejected_score: float | None
+    epsilon: float | None = None  # the most that any of its trainers has spent
 
 
 class Transaction(msgspec.Struct, frozen=True):
@@ -113,6 +114,7 @@ class Minutes:
             fates="".join(fates.get(address, ".") for address in self._ledger.members),
             accepted_score=self._median_score("accepted"),
             rejected_score=self._median_score("rejected"),
+            epsilon=max(case.epsilons.values(), default=None),
         )
 
     def _median_score(self, fate: Fate) -> float | None:
@@ -127,7 +129,7 @@ class Minutes:
         fates = self._fates()
         for address, member in self._ledger.members.items():
             seated = address in case.round.seats
-            if address in fates or seated or address in earned_wei or address in cuts:
+            if address in fates or address in case.epsilons or seated or address in earned_wei or address in cuts:
                 worth = selection.worth.get(address) if selection and scores else None
                 yield Part(
                     case.round.number,
@@ -141,6 +143,7 @@ class Minutes:
                     earned_wei=earned_wei.get(address, 0),
                     # The contract slashes after the closing event.
                     slashed_wei=min(self._ledger.terms.cut_wei, member.stake_wei) if address in cuts else 0,
+                    epsilon=case.epsilons.get(address),
                 )
 
     def _fates(self) -> dict[str, tuple[Fate, str]]:

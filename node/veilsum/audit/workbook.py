@@ -120,6 +120,11 @@ class Workbook:
     def parts_of(self, address: str) -> Iterator[Part]:
         return self._decoded(Part, "parts", "address = ?", address)
 
+    def epsilons(self) -> dict[str, float]:
+        """What each member has spent."""
+        spent = "max(json_extract(CAST(data AS TEXT), '$.epsilon'))"
+        return dict(self._run(f"SELECT address, {spent} AS spent FROM parts GROUP BY address HAVING spent NOT NULL"))
+
     def findings(self, *, withstood: bool) -> list[Finding]:
         return list(self._decoded(Finding, "findings", "withstood = ?", withstood))
 

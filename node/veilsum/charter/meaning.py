@@ -4,6 +4,7 @@ from pathlib import Path
 
 from veilsum.charter.compression import method_of
 from veilsum.charter.jobs import appraiser_of, chain_rounds, job_of
+from veilsum.charter.privacy import promise_of
 from veilsum.charter.refusals import require_workable_model
 from veilsum.charter.rules import opened_by, rule_of
 from veilsum.charter.settings import BLENDED, Charter
@@ -46,7 +47,7 @@ def guarantee_of(charter: Charter, origin: State | None = None) -> str:
     if charter.veto:
         promises.append("A majority of the seats can veto a new model; members see it, and how each seat voted.")
     if charter.dp_epsilon:
-        promises.append(f"Each row is private with epsilon {charter.dp_epsilon:g} and delta {charter.dp_delta:g}.")
+        promises.append(promise_of(charter))
     return " ".join(promises)
 
 
@@ -70,6 +71,7 @@ def scheme_of(charter: Charter, origin: State, keyring: Keyring, task: Path | No
         appraiser=appraiser_of(charter, origin),
         veto=job if isinstance(job, VetoJob) else None,
         signs_verdicts=charter.rule == "task",
+        accounted=charter.posts_accounts,
     )
 
 

@@ -10,6 +10,7 @@ from typing import get_args
 import msgspec
 
 from veilsum.charter.compression import require_workable_compression, spelled, written_out
+from veilsum.charter.privacy import privacy_defaults, with_privacy
 from veilsum.charter.refusals import require_workable_rule
 from veilsum.charter.settings import KINDS, UNMEASURED, WIDE_ROOM, Charter
 from veilsum.charter.units import exact_wei
@@ -49,7 +50,9 @@ def make_charter(settings: Mapping[str, object], members: int | None = None) -> 
     """The one place that refuses combinations which cannot keep their promise. `members` counts the first ones."""
     # A file that names version 1 has always meant that version's default rule.
     older = {"rule": "agreement"} if settings.get("version") == 1 else {}
-    charter = msgspec.convert({**older, **settings, "version": Charter().version}, Charter)
+    charter = msgspec.convert(
+        {**older, **privacy_defaults(settings), **settings, "version": Charter().version}, Charter
+    )
     if charter.rule in UNMEASURED or charter.job == "stats":
         if settings.get("pay") == "contribution":
             culprit = "job=stats" if charter.job == "stats" else f"rule={charter.rule}"
@@ -85,8 +88,7 @@ def make_charter(settings: Mapping[str, object], members: int | None = None) -> 
         raise InputError(f"sample={charter.sample:g} is neither a share up to 1 nor a whole number of 3 or more.")
     if "server_lr" in settings and charter.algorithm == "fedavg":
         raise InputError("algorithm=fedavg takes no server_lr. Add --set algorithm=fedadam, or leave it out.")
-    if charter.dp_epsilon is None and (idle := [key for key in settings if key.startswith("dp.")]):
-        raise InputError(f"{idle[0]} does nothing without a budget. Add --set dp.epsilon=NUMBER, or leave it out.")
+    charter = with_privacy(charter, settings, members)
     if not 0 < charter.stake_wei <= _MAX_WEI >> 16:
         raise InputError(f"stake_wei must be from 1 to {_MAX_WEI >> 16}, not {charter.stake_wei}.")
     if charter.reward_wei * (charter.rounds + 2) > _MAX_WEI:

@@ -3,8 +3,10 @@
 from collections.abc import Collection
 
 from veilsum.charter.compression import require_compressible
+from veilsum.charter.jobs import plain_job_of
 from veilsum.charter.settings import BLENDED, COMPARING, DEFAULT_RULE, UNMEASURED, Charter
 from veilsum.errors import InputError
+from veilsum_aggregator.jobs.noisy import is_fine_enough
 from veilsum_aggregator.jobs.training import weights_in
 from veilsum_aggregator.jobs.veto import KEPT_MODELS
 from veilsum_aggregator.model.plan import MIN_SCORED_LENGTH
@@ -49,6 +51,11 @@ def require_workable_model(charter: Charter, origin: State) -> None:
     if charter.job != "train":
         return
     require_compressible(charter, origin)
+    if charter.noises_sum and (plan := plain_job_of(charter, origin).plan(origin)) and not is_fine_enough(plan):
+        raise InputError(
+            f"With dp.level=peer, the noise for {plan.parts[0].length:,} values leaves an update too few bits. "
+            "Use compression=low-rank or a smaller model, or raise dp.epsilon or dp.delta."
+        )
     weights = weights_in(origin)
     if weights < MIN_SCORED_LENGTH and charter.rule not in (DEFAULT_RULE, *UNMEASURED, *BLENDED):
         raise InputError(

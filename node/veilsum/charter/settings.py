@@ -48,7 +48,7 @@ def _key_of(field: str) -> str:
 class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_key_of):
     """Each description completes the sentence "KEY must be ..."."""
 
-    version: Annotated[Literal[1, 2], Meta(description="1 or 2, the charter formats that this release reads")] = 2
+    version: Annotated[Literal[1, 2, 3], Meta(description="1 to 3, the charter formats that this release reads")] = 3
     job: Annotated[Literal["train", "stats"], Meta(description="train or stats")] = "train"
     privacy: Annotated[Literal["shares", "committee"], Meta(description="shares or committee")] = "shares"
     rule: Annotated[RuleName, Meta(description=f"one of {', '.join(get_args(RuleName))}")] = DEFAULT_RULE
@@ -74,10 +74,15 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
     compression: _Compression = "none"
     column: Annotated[str, Meta(max_length=200, description="a column's name or number")] = ""
 
-    dp_level: Annotated[Literal["record"], Meta(description="record")] = "record"
+    dp_level: Annotated[Literal["record", "peer", "local"], Meta(description="record, peer or local")] = "record"
+    dp_method: Annotated[Literal["sgd", "output", "objective"], Meta(description="sgd, output or objective")] = "sgd"
     dp_epsilon: Annotated[float, Meta(gt=0, le=1000, description="a number above 0, up to 1000")] | None = None
     dp_delta: Annotated[float, Meta(ge=1e-12, le=0.01, description="a number from 1e-12 to 0.01")] = 1e-5
     dp_clip: Annotated[float, Meta(gt=0, le=1e6, description="a number above 0, up to 1e6")] = 1.0
+    dp_ridge: Annotated[float, Meta(ge=1e-6, le=1e3, description="a number from 1e-6 to 1000")] = 0.01
+    dp_givers: Annotated[int, _whole(3, 1000)] = 3
+    dp_colluders: Annotated[int, _whole(1, 999)] = 1
+    dp_noise: Annotated[float, Meta(ge=0.01, le=1e6, description="a number from 0.01 to 1e6")] = 1.0
 
     target: Annotated[str, Meta(max_length=200, description="a column's name")] = ""
     classes: _Names = ()
@@ -110,6 +115,15 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
         """Whether validators keep some rows out of their training, to judge by."""
         return self.veto or self.rule == "loss"
 
+    @property
+    def noises_sum(self) -> bool:
+        return self.dp_epsilon is not None and self.dp_level == "peer"
+
+    @property
+    def posts_accounts(self) -> bool:
+        """Whether each update brings its sender's privacy account."""
+        return self.dp_epsilon is not None and self.version >= 3
+
     def encode(self) -> bytes:
         """Every key is written out, so that a later change of default leaves a federation as it was."""
         return msgspec.json.encode(self, order="sorted")
@@ -126,6 +140,8 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
             charter = msgspec.json.decode(data, type=cls)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise MalformedError(f"this release cannot read the charter: {error}") from error
+        if charter.noises_sum and (charter.dp_givers <= charter.dp_colluders or charter.privacy != "shares"):
+            raise MalformedError("the charter's noise would hide nothing")
         return msgspec.structs.replace(charter, pay="equal") if charter.version == 1 else charter
 
 

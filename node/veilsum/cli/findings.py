@@ -48,6 +48,8 @@ def audit_lines(report: AuditReport) -> Iterator[str]:
         yield from (f"    {name}: {value}" for name, value in details.items())
     yield from (f"  Withstood: {_finding(finding)}" for finding in report.outvoted)
     yield from (f"  Attested by the seats, not recomputed: {what}." for what in report.attested)
+    if report.epsilon is not None:
+        yield f"  Privacy, recomputed: the most that any member has spent is epsilon {report.epsilon:.3g}."
     if report.model_hash:
         if report.ending != "completed":
             yield f"The federation did not complete its job: {report.ending or 'the record stops before its end'}."
@@ -105,4 +107,6 @@ def _statement_lines(statement: Statement, currency: Currency) -> Iterator[str]:
     yield f"Earned {show(account.earned_wei)}, with any bounties, of which {show(account.unclaimed_wei)} is unclaimed."
     yield f"Slashed {show(account.slashed_wei)}. Stake still held {show(account.stake_wei)}."
     yield f"Withdrawn {show(account.withdrawn_wei)}."
+    if account.epsilon is not None:
+        yield f"It has spent epsilon {account.epsilon:.3g}."
     yield f"It is named in {counted(len(statement.findings), 'finding')}, counting those that were withstood."

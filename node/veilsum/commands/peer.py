@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from veilsum.chain.token import currency_of
+from veilsum.charter.budget import Budget
 from veilsum.charter.meaning import require_workable
 from veilsum.charter.settings import Charter
 from veilsum.commands.export import write_model
@@ -21,6 +22,7 @@ from veilsum.member.serving import Service
 from veilsum.member.station import open_station
 from veilsum.peer.waiting import waiting_for
 from veilsum_aggregator.model.events import Ending
+from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.messages import MAX_NAME_LENGTH
 from veilsum_aggregator.model.notes import MAX_ADDRESSES, Whereabouts
 
@@ -122,12 +124,10 @@ def _require_stricter(epsilon: float, charter: Charter, *, has_data: bool) -> No
         raise InputError("--epsilon is for a peer with --data, in a federation with dp.epsilon. Leave it out.")
     if not 0 < epsilon <= charter.dp_epsilon:
         raise InputError(f"--epsilon must be above 0, and at most the charter's {charter.dp_epsilon:g}.")
-    from veilsum.trainers.privacy.budget import Budget  # imports Opacus
-
     try:
-        Budget.for_count(charter, 1, epsilon)
-    except InputError as error:
-        raise InputError(f"No amount of noise keeps within --epsilon {epsilon:g}. Raise it.") from error
+        Budget.for_count(charter, 1, epsilon).after_round(charter, epsilon)
+    except (InputError, CannotContributeError) as error:
+        raise InputError(f"Not even one round keeps within --epsilon {epsilon:g}. Raise it.") from error
 
 
 def _within_deadline(training_s: float, submit_s: int) -> float:

@@ -30,10 +30,11 @@ from veilsum.runtime.host import Host, Participant
 from veilsum.runtime.joining import collect_viewing_keys, stake
 from veilsum.runtime.journal import SqliteJournal
 from veilsum.runtime.workroom import FolderWorkroom
-from veilsum.trainers.privacy.account import BUDGET, held_to, own_epsilon
+from veilsum.trainers.privacy.account import held_to, own_epsilon
 from veilsum_aggregator.encoding.sealing import OtherKeyError
 from veilsum_aggregator.model.events import Step
 from veilsum_aggregator.model.interfaces import Judge, Trainer
+from veilsum_aggregator.model.messages import ACCOUNT
 from veilsum_aggregator.model.notes import Whereabouts
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
@@ -77,7 +78,7 @@ class Service:
             raise InputError("This peer trains, so it needs its data. Give --data.")
         if has_data and member and not member.trains:
             raise InputError("This peer joined as a validator with no data, and stays one. Leave --data out.")
-        if member and member.sent_update and self.charter.dp_epsilon and BUDGET not in self._journal().memory().facts:
+        if member and member.updates and self.charter.dp_epsilon and ACCOUNT not in self._journal().memory().facts:
             raise InputError(
                 "The chain shows an update from this peer, but its journal has no account of the privacy that it "
                 "spent, so training on could pass dp.epsilon. Run it from the home that it had, or `veilsum leave`."

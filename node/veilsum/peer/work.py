@@ -6,7 +6,7 @@ from functools import partial
 
 from veilsum.peer.actions import BlobAccess, Draft, Peer
 from veilsum_aggregator.model.interfaces import CannotContributeError, CannotJudgeError, Hidden, Judge, Seat, Veil
-from veilsum_aggregator.model.messages import BlobRef, Submission, Topic
+from veilsum_aggregator.model.messages import ACCOUNT, AccountedSubmission, BlobRef, Submission, Topic
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.questions import Survey
 from veilsum_aggregator.model.state import State
@@ -29,7 +29,7 @@ def confirm(peer: Peer, ceremony: pieces.Ceremony, seat_key: bytes, blobs: BlobA
 
 
 def draw(transcript: Transcript, seat: Seat, blobs: BlobAccess) -> Draft:
-    return _sealed(transcript, Topic.DRAW, seat, sorted(pieces.draw_share(seat, transcript.inputs[Topic.DRAW]).items()))
+    return _sealed(transcript, Topic.DRAW, seat, _draw_share(transcript, Topic.DRAW, seat))
 
 
 def update(peer: Peer, transcript: Transcript, memory: State, blobs: BlobAccess) -> Draft:
@@ -45,12 +45,17 @@ def update(peer: Peer, transcript: Transcript, memory: State, blobs: BlobAccess)
         return Draft(b"", remark=str(reason))
     except MalformedError as error:
         return Draft(b"", remark=f"it cannot use the round's model or keys: {error}")
-    return Draft(encode(Submission(blobs.store_blocks(blocks, veil.update_bytes(plan)), ephemeral_key)), memory=memory)
+    submission = Submission(blobs.store_blocks(blocks, veil.update_bytes(plan)), ephemeral_key)
+    if transcript.scheme.accounted and ACCOUNT in memory.facts:
+        account, inputs = encode(memory.facts[ACCOUNT]), transcript.inputs[Topic.UPDATE]
+        sealed = transcript.viewing_key.seal_body(account, inputs, peer.address)
+        submission = AccountedSubmission(submission.blob, ephemeral_key, sealed)
+    return Draft(encode(submission), memory=memory)
 
 
 def check(peer: Peer, transcript: Transcript, seat: Seat, fetched: Set[BlobRef], blobs: BlobAccess) -> Draft:
     here = [sender for sender, submission in transcript.submissions.items() if submission.blob in fetched]
-    updates = {sender: _hidden(transcript, sender, blobs) for sender in here}
+    updates = {sender: hidden(transcript, sender, blobs) for sender in here}
     veil = _having_read(peer, transcript, seat, list(updates.values()), transcript.survey_of(tuple(here)))
 
     def share(sender: str) -> bytes | None:
@@ -61,12 +66,14 @@ def check(peer: Peer, transcript: Transcript, seat: Seat, fetched: Set[BlobRef],
         except MalformedError:
             return None
 
-    return _sealed(transcript, Topic.BOUND, seat, [share(sender) for sender in transcript.submissions])
+    shares = [share(sender) for sender in transcript.submissions]
+    body = (shares, _draw_share(transcript, Topic.BOUND, seat)) if transcript.plan.noise else shares
+    return _sealed(transcript, Topic.BOUND, seat, body)
 
 
 def score(peer: Peer, transcript: Transcript, seat: Seat, blobs: BlobAccess) -> Draft:
     assert transcript.survey is not None
-    updates = [_hidden(transcript, sender, blobs) for sender in transcript.passed]
+    updates = [hidden(transcript, sender, blobs) for sender in transcript.passed]
     veil = _having_read(peer, transcript, seat, updates, transcript.survey)
     shares = veil.score(updates, transcript.survey, transcript.plan, seat, transcript.inputs[Topic.SCORE])
     return _sealed(transcript, Topic.SCORE, seat, shares)
@@ -76,7 +83,7 @@ def losses(peer: Peer, transcript: Transcript, seat: Seat, blobs: BlobAccess) ->
     appraiser, veil, plan = transcript.scheme.appraiser, transcript.scheme.veil, transcript.plan
     assert appraiser is not None
     assert isinstance(veil, CommitteeVeil)
-    updates = [partial(veil.read, _hidden(transcript, sender, blobs), plan, seat) for sender in transcript.passed]
+    updates = [partial(veil.read, hidden(transcript, sender, blobs), plan, seat) for sender in transcript.passed]
     state = transcript.before.state
     return _opinion(peer, transcript, Topic.LOSSES, lambda judge: appraiser.opinion(judge, state, plan, updates))
 
@@ -84,7 +91,7 @@ def losses(peer: Peer, transcript: Transcript, seat: Seat, blobs: BlobAccess) ->
 def add(peer: Peer, transcript: Transcript, seat: Seat, blobs: BlobAccess) -> Draft:
     assert transcript.selection is not None
     plan, veil = transcript.plan, peer.workings(transcript).veil
-    blocks = veil.add((_hidden(transcript, sender, blobs) for sender in transcript.selection.chosen), plan, seat)
+    blocks = veil.add((hidden(transcript, sender, blobs) for sender in transcript.selection.chosen), plan, seat)
     return Draft(encode(blobs.store_blocks(blocks, veil.sum_bytes(plan))), opens=transcript.before.state.hash)
 
 
@@ -104,6 +111,12 @@ def vote(peer: Peer, transcript: Transcript, sum_shares: Mapping[int, BlobRef], 
     del total  # it is as large as the model
     outcome = settlement.outcome(blobs.store(*settlement.after.pieces()))
     return Draft(outcome.vote(), outcome=outcome)
+
+
+def hidden(transcript: Transcript, sender: str, blobs: BlobAccess) -> Hidden:
+    submission, seated = transcript.submissions[sender], sender in transcript.round.seats
+    blob, signs = submission.blob, transcript.givers.get(sender)
+    return Hidden(transcript.context(sender), submission.ephemeral_key, blob.sha256, blobs.reader(blob), seated, signs)
 
 
 def endorse(body: bytes, blobs: BlobAccess) -> Draft:
@@ -146,10 +159,8 @@ def _opinion(peer: Peer, transcript: Transcript, topic: Topic, form: Callable[[J
     )
 
 
-def _hidden(transcript: Transcript, sender: str, blobs: BlobAccess) -> Hidden:
-    submission = transcript.submissions[sender]
-    blob, seated = submission.blob, sender in transcript.round.seats
-    return Hidden(transcript.context(sender), submission.ephemeral_key, blob.sha256, blobs.reader(blob), seated)
+def _draw_share(transcript: Transcript, topic: Topic, seat: Seat) -> list[tuple[int, bytes]]:
+    return sorted(pieces.draw_share(seat, transcript.inputs[topic]).items())
 
 
 def _sealed(transcript: Transcript, topic: Topic, seat: Seat, shares: object) -> Draft:

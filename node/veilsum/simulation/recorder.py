@@ -114,7 +114,7 @@ class Recorder:
 
     def _why_void(self, transcript: Transcript, closing: Voided) -> str:
         if closing.reason == VoidReason.TOO_FEW_POSTED:
-            needed = transcript.scheme.veil.min_updates
+            needed = transcript.scheme.min_updates(transcript.plan)
             return f"{len(transcript.submissions)} updates were posted, and a sum needs {needed}"
         if closing.reason == VoidReason.TOO_FEW_PASSED:
             return "too few of the updates passed the bound check"

@@ -20,6 +20,7 @@ from veilsum.chain.follower import Follower
 from veilsum.chain.gas import call_gas
 from veilsum.chain.rpc import Rpc
 from veilsum.chain.sending import Payload
+from veilsum.charter.budget import Budget
 from veilsum.charter.meaning import scheme_of, terms_of
 from veilsum.errors import RunError, ServiceError
 from veilsum.ipfs.blobs import Blobs
@@ -145,7 +146,8 @@ class Rehearsal:
         """None without a privacy budget."""
         if self._charter.dp_epsilon is None:
             return None
-        return float(self.participants[peer].journal.memory().facts.get("privacy", {}).get("epsilon", 0))
+        budget = Budget.recall(self.participants[peer].journal.memory())
+        return budget.epsilon if budget else 0.0
 
     def close(self) -> None:
         self._stack.close()

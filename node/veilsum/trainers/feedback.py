@@ -21,7 +21,8 @@ _KEPT = 0.9  # of a remainder, each round: it cannot pile up, and a peer that wa
 _MOST_LIMITS = 4  # a remainder longer than this many updates at the bound comes from training that went wrong
 
 
-def with_unsent(memory: State, unsent: NDArray[np.float32] | None, state: State) -> State:
+def with_unsent(memory: State, unsent: NDArray[np.float32] | None, state: State, clip: float = 0) -> State:
+    """`clip` is the bound on a change, in a job that has no gauges."""
     if unsent is None:
         return memory
     facts, groups = TrainingFacts.of(state), -(-len(unsent) // _GROUP)
@@ -30,7 +31,8 @@ def with_unsent(memory: State, unsent: NDArray[np.float32] | None, state: State)
         _narrow(unsent, codes, units),
         {k: v for k, v in memory.arrays.items() if not k.startswith("unsent.")},
     )
-    if not length * facts.gauges[ROWS].median <= _MOST_LIMITS * facts.gauges[WEIGHTS].limit:
+    rows, limit = (facts.gauges[ROWS].median, facts.gauges[WEIGHTS].limit) if facts.gauges else (1, clip)
+    if not length * rows <= _MOST_LIMITS * limit:
         return State(others, memory.facts)
     return State(
         {**others, _CODES: codes.view("<i8"), _UNITS: units, _STEP: np.array([facts.steps], "<i8")}, memory.facts

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +18,9 @@ from veilsum.charter.task_file import blaming_task, describe_failure
 from veilsum.errors import InputError
 from veilsum.trainers.feedback import resumed, with_unsent
 from veilsum.trainers.fitting import evaluate, fit, seed_everything
+from veilsum.trainers.privacy.by_peer import LocalLevel, PeerLevel, with_noise
+from veilsum.trainers.privacy.convex import Convex
+from veilsum.trainers.privacy.training import PrivateTraining, Turn
 from veilsum.trainers.rows import Rows, map_tensors
 from veilsum.trainers.task import Task
 from veilsum.trainers.tensors import as_array, load_state, state_of, view_of
@@ -27,9 +30,6 @@ from veilsum_aggregator.jobs.training import ROWS, WEIGHTS, Tensor, TrainingFact
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import Arrays, State
-
-if TYPE_CHECKING:
-    from veilsum.trainers.privacy.training import PrivateTraining
 
 _log = logging.getLogger(__name__)
 _REHEARSAL_ROWS = 4
@@ -50,7 +50,7 @@ def first_model(task: Task, charter: Charter, rows: Rows | None, seed: int) -> S
     if rows is not None:
         ModelTrainer(task, charter, rows, seed).rehearse(state)
     elif private := _private_training(task, charter):
-        private.rehearse(model, None)
+        private.rehearse(model, None, lambda model: None)
     return state
 
 
@@ -82,21 +82,26 @@ class ModelTrainer:
         changes_by = partial(self._changes_by, state, memory=memory, dtype=compression.dtype)
         self._require_rows()
         if private := _private_training(self.task, self.charter):
-            changes, rows, memory = private.round(self.rows, state, memory, changes_by)
+            changes, rows, memory = private.round(
+                self.rows, Turn(state, plan, changes_by, self._fitting(state)), memory
+            )
         else:
             changes, rows = changes_by(self._fitting(state)), len(self.rows)
         vectors, unsent = compression.encode(state, changes, rows, plan, rng)
-        if Histogram(vectors[histogram_part(ROWS).name]).clipped:
+        if not plan.noise and Histogram(vectors[histogram_part(ROWS).name]).clipped:
             _log.info("Our update is too long for the bound, and counts for fewer rows. A larger `room` would fit it.")
-        return vectors, with_unsent(memory, unsent, state)
+        if private is None or private.carries_over:
+            memory = with_unsent(memory, unsent, state, self.charter.dp_clip)
+        return with_noise(vectors, plan), memory
 
     def rehearse(self, origin: State) -> None:
         few, private = self.rows.take(slice(_REHEARSAL_ROWS)), _private_training(self.task, self.charter)
+        plainly = partial(fit, self.task, self.charter, rows=few, seed=0)
         with blaming_task("Trying the model on a few rows"):
             if private:
-                private.rehearse(model_at(self.task, origin), few)
+                private.rehearse(model_at(self.task, origin), few, plainly)
             else:
-                fit(self.task, self.charter, model_at(self.task, origin), few, seed=0)
+                plainly(model_at(self.task, origin))
 
     def train_once(self, origin: State) -> None:
         try:
@@ -111,7 +116,7 @@ class ModelTrainer:
         """What local training does to each group of tensors, flat. Only `contribute` counts the privacy it costs."""
         self._require_rows()
         private = _private_training(self.task, self.charter)
-        fitting = private.trial(self.rows) if private else self._fitting(state)
+        fitting = private.trial(self.rows, self._fitting(state)) if private else self._fitting(state)
         return self._changes_by(state, fitting, State(), np.float64)
 
     def _fitting(self, state: State) -> Callable[[nn.Module], None]:
@@ -151,12 +156,16 @@ def _change(group: Sequence[Tensor], state: State, after: Mapping[str, torch.Ten
     return flat
 
 
-def _private_training(task: Task, charter: Charter) -> "PrivateTraining | None":
+def _private_training(task: Task, charter: Charter) -> PrivateTraining | None:
     if charter.dp_epsilon is None:
         return None
-    from veilsum.trainers.privacy.training import PrivateTraining  # imports Opacus
+    if charter.dp_level != "record":
+        return (PeerLevel if charter.noises_sum else LocalLevel)(task, charter)
+    if charter.dp_method != "sgd":
+        return Convex(task, charter)
+    from veilsum.trainers.privacy.by_record import RecordLevel  # imports Opacus
 
-    return PrivateTraining(task, charter)
+    return RecordLevel(task, charter)
 
 
 def _build(task: Task, seed: int) -> nn.Module:

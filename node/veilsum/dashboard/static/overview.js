@@ -85,6 +85,7 @@ function nowOf(now) {
 
 function tilesOf(metric) {
   const { rounds, members, overview } = store,
+    { epsilon, charter } = overview.report,
     latest = rounds.findLast((round) => round.metrics[metric] != null);
   const gas = total(rounds.map((round) => round.gas));
   return [
@@ -93,6 +94,7 @@ function tilesOf(metric) {
     ["Members", whole(members.filter((member) => member.active).length)],
     [`Paid, ${symbol()}`, figure(store.units(total(rounds.map((round) => round.paid_wei))))],
     gas && ["Gas", compact(gas)],
+    epsilon != null && [`Epsilon, of ${charter["dp.epsilon"]}`, figure(epsilon)],
     ["Blobs", size(total(rounds.map((round) => round.bytes)))],
   ].filter(Boolean);
 }
@@ -150,7 +152,12 @@ function overviewPage() {
       { format: size, fromZero: true },
     ),
   ];
-  charts.append(noCurve, scores.node);
+  const privacy = chart(
+    "Epsilon spent, by the trainer that has spent most",
+    single("epsilon", (round) => round.epsilon),
+    { fromZero: true },
+  );
+  charts.append(noCurve, scores.node, privacy.node);
   const fates = (of) =>
     Object.values(FATES).map((name) =>
       numbers(name[0].toUpperCase() + name.slice(1), (row) => of(row)[name] || null, whole),
@@ -163,6 +170,7 @@ function overviewPage() {
     column.money("Stake", "stake_wei"),
     column.money("Slashed", "slashed_wei"),
     column.money("Unclaimed", "unclaimed_wei"),
+    numbers("Epsilon", (member) => member.epsilon),
   ]);
   const rounds = table("Rounds", [
     column.round,
@@ -196,7 +204,7 @@ function overviewPage() {
       noCurve.before(curves.get(name).node);
     }
     noCurve.hidden = metrics.length > 0 || store.isReport || !store.rounds.some((round) => round.round);
-    for (const each of [...curves.values(), scores, ...costs]) each.show(store.rounds);
+    for (const each of [...curves.values(), scores, privacy, ...costs]) each.show(store.rounds);
     findings.show();
     map.show();
     members.show(store.members.map((member) => ({ ...member, tally: { ...store.tally(member) } })));

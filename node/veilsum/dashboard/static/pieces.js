@@ -96,6 +96,7 @@ function partsTable(title, first) {
     { title: "Reason", value: (part) => part.reason, kind: "wide", optional: true },
     ...scores,
     numbers("Worth", (part) => part.worth),
+    numbers("Epsilon", (part) => part.epsilon),
     column.money("Earned", "earned_wei"),
     column.money("Slashed", "slashed_wei"),
     {

@@ -18,9 +18,9 @@ import numpy as np
 import torch
 
 from veilsum.charter.rules import rule_of
-from veilsum.simulation.attacks.coalition import Coalition, Floats, Update, resized
+from veilsum.simulation.attacks.coalition import Coalition, Floats, Update
 from veilsum.simulation.attacks.goals import Labelled
-from veilsum_aggregator.encoding.rounding import length_of
+from veilsum_aggregator.encoding.rounding import length_of, resized
 from veilsum_aggregator.jobs.training import WEIGHTS, TrainingFacts
 from veilsum_aggregator.model.interfaces import Panel
 from veilsum_aggregator.model.plan import Vectors

@@ -19,6 +19,7 @@ from veilsum.simulation.attacks.measuring import domain_of
 from veilsum.simulation.attacks.roles import attack_of, is_crafted
 from veilsum.simulation.workloads import LearningWorkload, Workload, learns
 from veilsum.trainers.fitting import seed_everything
+from veilsum.trainers.privacy.by_peer import with_noise
 from veilsum_aggregator.jobs.training import TrainingFacts
 from veilsum_aggregator.model.interfaces import CannotContributeError, Trainer
 from veilsum_aggregator.model.plan import Plan, Vectors
@@ -75,7 +76,7 @@ def craft_round(workload: Workload, role: str, peers: Sequence[int], state: Stat
         if not all(np.isfinite(change).all() for change in update.changes.values()):
             raise CannotContributeError("its attack gave NaN or infinity")
         rng = np.random.default_rng([member.trainer.seed, TrainingFacts.of(state).steps])
-        vectors[member.peer] = coalition.encoded(update, rng, plan)
+        vectors[member.peer] = with_noise(coalition.encoded(update, rng, plan), plan)
     return vectors, replace(past, previous=state)
 
 

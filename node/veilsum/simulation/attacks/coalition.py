@@ -13,7 +13,7 @@ from veilsum.simulation.attacks.goals import Domain
 from veilsum.trainers.model import ModelTrainer
 from veilsum.trainers.rows import Rows
 from veilsum_aggregator.encoding.direction import change_between
-from veilsum_aggregator.encoding.rounding import length_of, room_in
+from veilsum_aggregator.encoding.rounding import resized, room_in, within
 from veilsum_aggregator.jobs.training import WEIGHTS, TrainingFacts
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import Arrays, State
@@ -40,9 +40,14 @@ class Member:
     def rows(self) -> Rows:
         return self.trainer.rows
 
+    @property
+    def weight(self) -> int:
+        """Where a budget covers whole peers, each counts once."""
+        return len(self.rows) if self.trainer.charter.dp_level == "record" else 1
+
     def train(self, state: State, rows: Rows) -> Update:
         """Honest training on any rows, for which it claims its own number."""
-        return Update(replace(self.trainer, rows=rows).changes(state), len(self.rows))
+        return Update(replace(self.trainer, rows=rows).changes(state), self.weight)
 
 
 @dataclass(frozen=True)
@@ -94,8 +99,8 @@ class Coalition:
 
     @property
     def median_length(self) -> float:
-        """Of the last round's vectors, rounded up by half an octave at most."""
-        return TrainingFacts.of(self.state).gauges[WEIGHTS].median
+        """Of the last round's vectors, rounded up by half an octave at most. With noise, only the bound is known."""
+        return self.room if self.plan.noise else TrainingFacts.of(self.state).gauges[WEIGHTS].median
 
     @cached_property
     def step(self) -> Floats:
@@ -113,7 +118,7 @@ class Coalition:
         arrays = self.state.arrays
         groups = TrainingFacts.of(self.state).groups(arrays)
         zeros = {name: np.zeros(sum(arrays[t.name].size for t in group)) for name, group in groups.items()}
-        return [Update(zeros, len(member.rows)) for member in self.members]
+        return [Update(zeros, member.weight) for member in self.members]
 
     def send(self, vectors: Floats, like: Sequence[Update] | None = None) -> list[Update]:
         """Updates with these vectors, or all with the same one. Rows and buffers are those of `like`, or honest."""
@@ -153,12 +158,3 @@ class Coalition:
 
 
 Craft: TypeAlias = Callable[[Coalition], Sequence[Update]]
-
-
-def resized(vector: Floats, length: float) -> Floats:
-    """Zeros stay zeros."""
-    return vector * (length / (length_of(vector) or 1))
-
-
-def within(vector: Floats, length: float) -> Floats:
-    return resized(vector, length) if length_of(vector) > length else vector

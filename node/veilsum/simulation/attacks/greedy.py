@@ -2,8 +2,8 @@
 
 import math
 
-from veilsum.simulation.attacks.coalition import Coalition, Update, resized
-from veilsum_aggregator.encoding.rounding import length_of
+from veilsum.simulation.attacks.coalition import Coalition, Update
+from veilsum_aggregator.encoding.rounding import length_of, resized
 
 _INFLATION = 100
 _DISGUISE = 0.1  # the length of a copy's noise, as a share of the original's

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from veilsum.simulation.attacks.attack import Aim
-from veilsum.simulation.attacks.coalition import Coalition, Member, Update, within
+from veilsum.simulation.attacks.coalition import Coalition, Member, Update
 from veilsum.simulation.attacks.goals import Labelled
-from veilsum_aggregator.encoding.rounding import length_of
+from veilsum_aggregator.encoding.rounding import length_of, within
 from veilsum_aggregator.jobs.training import WEIGHTS
 
 _PIECES = 4  # of a distributed trigger

@@ -8,8 +8,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from veilsum.simulation.attacks.coalition import Coalition, Floats, Update, resized
-from veilsum_aggregator.encoding.rounding import length_of
+from veilsum.simulation.attacks.coalition import Coalition, Floats, Update
+from veilsum_aggregator.encoding.rounding import length_of, resized
 from veilsum_aggregator.jobs.training import WEIGHTS
 
 _FAR = 100  # past any usual bound, so the update fills it, and its mark in the histogram pushes the next one up

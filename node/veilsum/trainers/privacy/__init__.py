@@ -1,1 +1,1 @@
-"""Differential privacy for each row. Opacus is slow to import, so `training` is imported late."""
+"""Differential privacy, on the trainer's side. Opacus is slow to import, so `dp_sgd` is imported late."""

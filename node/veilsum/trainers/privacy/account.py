@@ -1,8 +1,7 @@
-"""Where a peer's memory holds its privacy account. Reading that takes neither torch nor Opacus."""
+"""Where a peer's memory holds a budget of its own. Reading that takes no torch."""
 
 from veilsum_aggregator.model.state import State
 
-BUDGET = "privacy"
 _OWN_EPSILON = "own_epsilon"
 
 

@@ -1,18 +1,25 @@
 """A round of DP-SGD (Abadi et al. 2016, Algorithm 1), through Opacus's optimiser."""
 
+import logging
 import secrets
 
 import torch
 from torch import nn
 
+from veilsum.charter.budget import Budget
 from veilsum.charter.settings import Charter
 from veilsum.trainers.fitting import seed_everything
-from veilsum.trainers.privacy.budget import Budget
-from veilsum.trainers.privacy.library import DPOptimizer
 from veilsum.trainers.privacy.randomness import gaussian, poisson_sample
 from veilsum.trainers.privacy.row_gradients import RowGradients
 from veilsum.trainers.rows import Rows
 from veilsum.trainers.task import Task
+
+# Importing Opacus configures the root logger, unless that already has a handler.
+logging.root.addHandler(_placeholder := logging.NullHandler())
+try:
+    from opacus.optimizers import DPOptimizer
+finally:
+    logging.root.removeHandler(_placeholder)
 
 
 class _SecretNoise(DPOptimizer):  # type: ignore[misc]

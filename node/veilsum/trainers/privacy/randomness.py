@@ -6,11 +6,27 @@ import os
 import torch
 
 _SUMMED_DRAWS = 4  # as in Opacus's secure mode, against attacks on the gaps between floats (arXiv:2107.10138)
+_TRIES_AT_ONCE = 2**16
 
 
 def gaussian(count: int) -> torch.Tensor:
     draws = torch.special.ndtri(_uniform(_SUMMED_DRAWS * count)).view(_SUMMED_DRAWS, count)
     return torch.sum(draws, dim=0) / math.sqrt(_SUMMED_DRAWS)
+
+
+def discrete_gaussian(count: int, spread: float) -> torch.Tensor:
+    """Each integer k, with a chance in proportion to exp(-(k / spread)**2 / 2).
+
+    By rejection from a discrete Laplace, after Canonne, Kamath and Steinke (2020), Algorithm 3.
+    """
+    values, done, width = torch.empty(count, dtype=torch.int64), 0, math.floor(spread) + 1
+    while done < count:
+        tries = min(3 * (count - done) // 2 + 16, _TRIES_AT_ONCE)
+        up, down, verdicts = _uniform(3 * tries).log_().view(3, tries)
+        proposed = (up * -width).floor_() - (down * -width).floor_()
+        kept = proposed[verdicts < -((proposed.abs() - spread**2 / width) / spread).square_() / 2][: count - done]
+        values[done : (done := done + len(kept))] = kept
+    return values
 
 
 def discrete_laplace(epsilon: float) -> int:

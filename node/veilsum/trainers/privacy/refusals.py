@@ -13,12 +13,15 @@ from veilsum.trainers.rows import Rows, map_tensors, pair_of
 from veilsum.trainers.task import Task
 
 
-def require_private_task(task: Task, model: nn.Module) -> None:
+def require_default_training(task: Task) -> None:
     if "train" in task.hooks:
         raise InputError(
             "With dp.epsilon, Veilsum must draw each batch and clip each row's gradient, so it cannot run the task's "
             "train(). Remove it; loss() and optimizer() still work."
         )
+
+
+def require_no_batch_norm(model: nn.Module) -> None:
     for name, layer in model.train().named_modules():
         # A lazy layer says what it will become. Opacus's own check passes a BatchNorm that has no weights.
         if issubclass(getattr(layer, "cls_to_become", None) or type(layer), _BatchNorm) and layer.training:
