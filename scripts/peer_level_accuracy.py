@@ -1,7 +1,7 @@
 """Peer-level privacy on Fashion-MNIST, beside a trusted curator who sees every update and adds the noise itself.
 
-The curator has every advantage: it rounds nothing, fears no colluder, and takes the least noise that the Gaussian
-mechanism's exact analysis allows (Balle and Wang 2018, Theorem 8).
+The curator rounds nothing, fears no colluder, and takes the least noise that the Gaussian mechanism's exact analysis
+allows (Balle and Wang 2018, Theorem 8).
 """
 
 import argparse
@@ -66,9 +66,9 @@ def curated(workload: ModelWorkload, dropouts: float, rng: np.random.Generator) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", type=int, nargs="+", default=[100, 300])
+    parser.add_argument("--peers", type=int, nargs="+", default=[30, 100])
     parser.add_argument("--epsilon", type=float, nargs="+", default=[3, 8])
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
     torch.set_num_threads(1)
     for peers, epsilon, dropouts in product(options.peers, options.epsilon, (0, 0.3)):

@@ -6,6 +6,7 @@ from veilsum.audit.summaries import RoundSummary
 from veilsum.charter.units import Currency
 from veilsum.commands.archive import archive
 from veilsum.commands.audit import audit
+from veilsum.commands.compare import compare
 from veilsum.commands.create import Founded, Quote, create
 from veilsum.commands.dashboard import dashboard
 from veilsum.commands.export import export
@@ -14,17 +15,22 @@ from veilsum.commands.join import Joined, invite, join
 from veilsum.commands.keys import address, auditor_code, make_key
 from veilsum.commands.peer import PeerResult, peer
 from veilsum.commands.predict import predict, predict_smoothed
+from veilsum.commands.probe import probe
 from veilsum.commands.services import relay, run_testnet
 from veilsum.commands.simulate import simulate
 from veilsum.errors import InputError, RunError, ServiceError, VeilsumError
 from veilsum.member.motions import Tally
 from veilsum.member.status import Status
+from veilsum.simulation.comparing.results import Comparison, Line, Spread
+from veilsum.simulation.probes.catalogue import CanaryAudit, Leak, ProbeReport
 from veilsum.simulation.results import PeerReport, RoundReport, Simulation
 
 __all__ = [
     "Account",
     "Archived",
     "AuditReport",
+    "CanaryAudit",
+    "Comparison",
     "Contributor",
     "Currency",
     "Deposit",
@@ -32,9 +38,12 @@ __all__ = [
     "Founded",
     "InputError",
     "Joined",
+    "Leak",
+    "Line",
     "Part",
     "PeerReport",
     "PeerResult",
+    "ProbeReport",
     "Provenance",
     "Quote",
     "RoundReport",
@@ -42,6 +51,7 @@ __all__ = [
     "RunError",
     "ServiceError",
     "Simulation",
+    "Spread",
     "Statement",
     "Status",
     "Tally",
@@ -51,6 +61,7 @@ __all__ = [
     "archive",
     "audit",
     "auditor_code",
+    "compare",
     "create",
     "dashboard",
     "export",
@@ -62,6 +73,7 @@ __all__ = [
     "peer",
     "predict",
     "predict_smoothed",
+    "probe",
     "relay",
     "run_testnet",
     "simulate",

@@ -13,7 +13,7 @@ from torch import nn
 
 from federations import workload_for
 from veilsum.api import InputError
-from veilsum.charter.accountant import epsilon_of_steps
+from veilsum.charter.accountant import epsilon_of_gaussians, epsilon_of_steps
 from veilsum.charter.budget import Budget
 from veilsum.charter.reading import make_charter
 from veilsum.trainers.loading import rows_of
@@ -32,7 +32,7 @@ def test_a_local_update_holds_noise_for_any_two_data_sets_and_calibration_is_fre
     assert Budget.recall(trainer.contribute(calibration.before, calibration.plan, State())[1]).epsilon == 0
     vectors, memory = trainer.contribute(first.before, first.plan, State())
     budget = Budget.recall(memory)
-    assert (budget.rounds, epsilon_of_steps(budget.noise, 1, 3, 1e-5)) == (1, pytest.approx(3, rel=0.002))
+    assert (budget.rounds, epsilon_of_gaussians(budget.noise, 3, 1e-5)) == (1, pytest.approx(3, rel=0.002))
     noise = vectors["weights"] * weights.scale / (2 * 0.1 * budget.noise)
     assert noise.std() == pytest.approx(1, abs=0.02)
     assert stats.kstest(noise, "norm").pvalue > 1e-7
@@ -83,8 +83,11 @@ def test_a_solution_holds_the_noise_that_its_epsilon_needs(method):
     private, budget, layer = convex(method, features=15_000)
     solution = private._solution(rows_of(examples(1, 15_000)), layer, budget)
     # The count takes 5%. An objective's curvature takes 15%, which sets its ridge, and its tail counts twice.
-    ridge, left, delta = (1.0, 1.9, 1e-5) if method == "output" else (0.5 / (1 - math.exp(-0.3)), 1.6, 0.5e-5)
-    assert epsilon_of_steps(budget.noise, 1, 1, delta) == pytest.approx(left, rel=0.002)
+    if method == "output":
+        ridge, spent = 1.0, 0.1 + epsilon_of_gaussians(budget.noise, 1, 1e-5)
+    else:
+        ridge, spent = 0.5 / (1 - math.exp(-0.3)), 0.4 + epsilon_of_steps(budget.noise, 1, 1, 0.5e-5)
+    assert spent == pytest.approx(2, rel=0.002)
     assert solution.std() == pytest.approx(budget.noise * math.sqrt(2) / ridge, rel=0.03)
 
 

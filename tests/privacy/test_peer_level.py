@@ -9,11 +9,12 @@ import msgspec
 import numpy as np
 import pytest
 import torch
+from opacus.accountants import PRVAccountant
 from scipy import stats
 
 from federations import SITTING_OUT, final_state, finished, rounds_of, sending, slashed, workload_for
 from veilsum.api import InputError, RunError, audit
-from veilsum.charter.accountant import epsilon_of_steps
+from veilsum.charter.accountant import epsilon_of_gaussians, epsilon_of_steps
 from veilsum.charter.budget import Budget
 from veilsum.charter.jobs import job_of
 from veilsum.charter.meaning import require_workable
@@ -39,7 +40,7 @@ def step_of(rehearsal):
 def in_stated_units(rehearsal, summed):
     """The noise of a one-round run, in units of what its epsilon needs from those who do not collude."""
     charter = rehearsal.workload.recipe.charter
-    assert 0.99 * 3 < epsilon_of_steps(charter.dp_noise, 1, 1, 0.9e-5) <= 3
+    assert 0.99 * 3 < epsilon_of_gaussians(charter.dp_noise, 1, 0.9e-5) <= 3
     return step_of(rehearsal) * summed / (charter.dp_noise * charter.dp_clip)
 
 
@@ -129,18 +130,18 @@ def test_a_peer_stops_when_its_budget_is_spent_whatever_the_charter_says():
 def test_a_sample_earns_no_credit_but_is_sized_for_the_rounds_that_a_peer_is_drawn_in():
     everybody, sampled = (make_charter(PEER | {"rounds": 100, "sample": share}, 200) for share in (1, 0.1))
     assert (everybody.dp_givers, sampled.dp_givers) == (99, 9)
-    assert (everybody.dp_noise, sampled.dp_noise) == pytest.approx((15.02, 6.01), abs=0.02)  # for 100 rounds, and 16
+    assert (everybody.dp_noise, sampled.dp_noise) == pytest.approx((13.99, 5.60), abs=0.02)  # for 100 rounds, and 16
 
 
-@pytest.mark.parametrize(("epsilon", "rounds"), [(0.5, 10), (3, 20), (8, 100)])
-def test_the_noise_agrees_with_the_gaussian_mechanisms_exact_analysis(epsilon, rounds):
-    """Balle and Wang (2018), Theorem 8."""
-    mu = math.sqrt(rounds) / make_charter(PEER | {"dp.epsilon": epsilon, "rounds": rounds}, 10).dp_noise
-
-    def delta(at):
-        return stats.norm.cdf(mu / 2 - at / mu) - math.exp(at) * stats.norm.cdf(-mu / 2 - at / mu)
-
-    assert delta(epsilon) < 0.9e-5 < delta(0.88 * epsilon)
+@pytest.mark.parametrize(("epsilon", "rounds", "pinned"), [(0.5, 10, 22.42), (3, 20, 6.256), (8, 100, 6.027)])
+@pytest.mark.filterwarnings("ignore:Optimal order")
+def test_pinned_noise_agrees_with_two_other_accountants(epsilon, rounds, pinned):
+    noise = make_charter(PEER | {"dp.epsilon": epsilon, "rounds": rounds}, 10).dp_noise
+    assert noise == pytest.approx(pinned, rel=2e-3)
+    by_loss_distribution = PRVAccountant()
+    by_loss_distribution.history = [(noise, 1 - 1e-9, rounds)]
+    assert by_loss_distribution.get_epsilon(0.9e-5, eps_error=0.02) == pytest.approx(epsilon, abs=0.04)
+    assert epsilon < epsilon_of_steps(noise, 1, rounds, 0.9e-5) < 1.12 * epsilon
 
 
 @pytest.mark.parametrize("spread_", [0.8, 8.0])

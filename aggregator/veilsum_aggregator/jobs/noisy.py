@@ -15,8 +15,9 @@ from veilsum_aggregator.model.state import State
 NOISE = "noise"
 _MOST_STEPS = 2**16
 _TAIL = 10  # standard deviations between a noise vector's usual length and its bound
-# From here on, a sum of discrete Gaussians is one itself to within exp(-600) (Kairouz et al. 2021, Theorem 1).
-_LEAST_SPREAD = 8
+# A discrete Gaussian is a continuous one, rounded by another discrete one of this spread, and so is a sum of them:
+# both to within exp(-600) (Peikert 2010, Theorem 3.1; Kairouz et al. 2021, Theorem 1). So the usual accounting holds.
+_SMOOTHING = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,8 @@ class NoisyJob(TrainingJob):
         share, reach = self.noise / math.sqrt(self.givers - self.colluders), math.sqrt(length) + _TAIL
         fitting = min(self.exposure / reach, 2 * MAX_EXPOSURE / (share * reach * reach), _MOST_STEPS)
         steps = max(math.floor(fitting), 1)
-        weights, spread = Part(WEIGHTS, length, steps, self.clip / steps), max(share * steps, _LEAST_SPREAD)
+        weights = Part(WEIGHTS, length, steps, self.clip / steps)
+        spread = math.sqrt(share * steps * (share * steps) + _SMOOTHING**2)
         noise = Noise(Part(NOISE, length, math.ceil(spread * reach), weights.scale), self.givers, spread)
         return Plan((weights, COUNT, noise.part), sample=self.sample, noise=noise)
 

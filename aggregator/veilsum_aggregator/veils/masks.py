@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
 
 from veilsum_aggregator.encoding.sealing import BLOCK_BYTES
 from veilsum_aggregator.model.interfaces import Hidden, Seat
@@ -54,9 +55,9 @@ def masked(vectors: Vectors, plan: Plan, seeds: Sequence[bytes]) -> Iterator[byt
 class Unmasking:
     """One seat's shares of some updates, each read a block at a time."""
 
-    def __init__(self, updates: Sequence[Hidden], plan: Plan, seat: Seat) -> None:
+    def __init__(self, updates: Sequence[Hidden], plan: Plan, seat: Seat, point: int | None = None) -> None:
         keys = {piece: X25519PrivateKey.from_private_bytes(key) for piece, key in seat.piece_keys.items()}
-        self._factors = tuple(POINTS[seat.index] - POINTS[piece] for piece in keys)
+        self._factors = tuple((POINTS[seat.index] if point is None else point) - POINTS[piece] for piece in keys)
         self._keystreams, self._words = rows_of(len(keys), BLOCK), word_count(plan)
         self._readers = [self._read(update, keys) for update in updates]
 
@@ -79,6 +80,14 @@ class Unmasking:
 
         for block in blocks_of(self._words):
             yield masks, next_words(*block)
+
+
+def stripped(update: Hidden, plan: Plan, piece_keys: Mapping[int, bytes]) -> NDArray[np.float64]:
+    """Its values under the masks of the other pieces alone. That is all that the holders of these can learn."""
+    unmasking, words = Unmasking([update], plan, Seat(0, piece_keys), point=0), np.empty(word_count(plan), WORD)
+    for start, length in blocks_of(len(words)):
+        unmasking.next_share(0, words[start : start + length])
+    return words / SCALE
 
 
 class _Masks:

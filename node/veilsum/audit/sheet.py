@@ -23,7 +23,7 @@ def write_sheet(file: TextIO, auditor: Auditor, report: AuditReport) -> None:
     writer.writeheader()
     for row in _rows(auditor, report):
         row["name"] = names.get(str(row.get("party")), "")
-        writer.writerow({column: _inert(cell) if isinstance(cell, str) else cell for column, cell in row.items()})
+        writer.writerow({column: inert(cell) if isinstance(cell, str) else cell for column, cell in row.items()})
 
 
 def _rows(auditor: Auditor, report: AuditReport) -> Iterator[dict[str, object]]:
@@ -53,7 +53,7 @@ def _listed(evidence: dict[str, str | None] | dict[str, str]) -> str:
     return " | ".join(f"{name}: {value}" for name, value in evidence.items())
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """Text that no spreadsheet takes for a formula, and no terminal for a command."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     return f"'{text}" if text.lstrip().startswith(_FORMULA) else text

@@ -10,7 +10,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from veilsum.charter.accountant import LEAST_NOISE, MOST_NOISE, epsilon_of_steps, noise_for
+from veilsum.charter.accountant import LEAST_NOISE, MOST_NOISE, epsilon_of_gaussians, epsilon_of_steps, noise_for
 from veilsum.charter.settings import Charter
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.messages import ACCOUNT
@@ -47,9 +47,7 @@ class Budget(msgspec.Struct, frozen=True):
             rate, batches = min(charter.batch_size / noisy_rows, 1.0), math.ceil(noisy_rows / charter.batch_size)
             budget = msgspec.structs.replace(budget, rate=rate, round_steps=charter.epochs * batches)
             rounds += 1  # to calibrate the bounds
-        left = _allowed(charter, own_epsilon) - budget._outright(charter)
-        noise = noise_for(left, budget.rate, budget._steps(charter, rounds), delta_for_noise(charter))
-        return msgspec.structs.replace(budget, noise=noise)
+        return budget.sized_for(charter, rounds, own_epsilon)
 
     @classmethod
     def recall(cls, memory: State) -> "Budget | None":
@@ -58,9 +56,24 @@ class Budget(msgspec.Struct, frozen=True):
     def kept_in(self, memory: State) -> State:
         return State(memory.arrays, {**memory.facts, ACCOUNT: msgspec.to_builtins(self)})
 
+    def sized_for(self, charter: Charter, rounds: int, own_epsilon: float | None = None) -> "Budget":
+        def cost(noise: float) -> float:
+            return msgspec.structs.replace(self, noise=noise).epsilon_after(charter, rounds)
+
+        return msgspec.structs.replace(self, noise=noise_for(_allowed(charter, own_epsilon), cost))
+
     def epsilon_after(self, charter: Charter, rounds: int) -> float:
-        steps = self._steps(charter, rounds)
-        return self._outright(charter) + epsilon_of_steps(self.noise, self.rate, steps, delta_for_noise(charter))
+        noise, delta = self.noise, charter.dp_delta
+        if charter.dp_level != "record":
+            return epsilon_of_gaussians(noise, rounds, delta * (1 - MASKS_SHARE) if charter.noises_sum else delta)
+        outright = self._count_epsilon(charter) + self.curvature_epsilon(charter)
+        if charter.dp_method == "sgd":
+            return outright + epsilon_of_steps(noise, self.rate, rounds * self.round_steps, delta)
+        # A perturbed solution is drawn once, and every update follows from it.
+        if charter.dp_method == "output":
+            return outright + epsilon_of_gaussians(noise, 1, delta)
+        # Its privacy loss is a Gaussian's absolute value, whose tail is twice as heavy.
+        return outright + epsilon_of_steps(noise, 1.0, 1, delta / 2)
 
     def curvature_epsilon(self, charter: Charter) -> float:
         return _CURVATURE_COUNTS * self._count_epsilon(charter) if charter.dp_method == "objective" else 0.0
@@ -75,25 +88,12 @@ class Budget(msgspec.Struct, frozen=True):
             )
         return msgspec.structs.replace(self, rounds=self.rounds + 1, epsilon=epsilon)
 
-    def _steps(self, charter: Charter, rounds: int) -> int:
-        """A perturbed solution is drawn once, and every update follows from it."""
-        return rounds * self.round_steps if charter.dp_method == "sgd" else 1
-
     def _count_epsilon(self, charter: Charter) -> float:
         return self.count_epsilon or count_price(charter, None)
-
-    def _outright(self, charter: Charter) -> float:
-        return self._count_epsilon(charter) + self.curvature_epsilon(charter)
 
 
 def count_price(charter: Charter, own_epsilon: float | None) -> float:
     return _COUNT_SHARE * _allowed(charter, own_epsilon) if charter.dp_level == "record" else 0.0
-
-
-def delta_for_noise(charter: Charter) -> float:
-    """A perturbed objective's privacy loss is a Gaussian's absolute value, whose tail is twice as heavy."""
-    share = 1 - MASKS_SHARE if charter.dp_level == "peer" else 0.5 if charter.dp_method == "objective" else 1
-    return share * charter.dp_delta
 
 
 def _allowed(charter: Charter, own_epsilon: float | None) -> float:

@@ -5,8 +5,7 @@ from collections.abc import Collection, Mapping
 
 import msgspec
 
-from veilsum.charter.accountant import noise_for
-from veilsum.charter.budget import Budget, delta_for_noise
+from veilsum.charter.budget import Budget
 from veilsum.charter.settings import Charter
 from veilsum.errors import InputError
 from veilsum_aggregator.round.selection import sample_size
@@ -41,10 +40,10 @@ def with_privacy(charter: Charter, given: Collection[str], members: int | None) 
         return charter
     _require_hidden_sum(charter)
     charter = _with_givers(charter, "dp.givers" in given, members)
-    rounds = _rounds_drawn(charter, members)
+    rounds, budget = _rounds_drawn(charter, members), Budget.for_count(charter, 1)
     if "dp.noise" not in given:
-        return msgspec.structs.replace(charter, dp_noise=noise_for(epsilon, 1.0, rounds, delta_for_noise(charter)))
-    if (spent := Budget.for_count(charter, 1).epsilon_after(charter, rounds)) > epsilon:
+        return msgspec.structs.replace(charter, dp_noise=budget.sized_for(charter, rounds).noise)
+    if (spent := budget.epsilon_after(charter, rounds)) > epsilon:
         raise InputError(
             f"dp.noise={charter.dp_noise:g} would cost epsilon {spent:.3g}, so peers would stop before the end. "
             "Leave it out, and it is worked out from dp.epsilon."

@@ -19,6 +19,7 @@ from veilsum.errors import InputError
 MAX_FILE_BYTES = 64 * 1024
 _MAX_WEI = 2**95  # half of what the contract's counters hold, which leaves room for cuts and top-ups
 _FEW_MEMBERS = 3
+_NO_BUDGET = "none"  # as dp.epsilon, it takes the other keys of its section with it
 _BULYAN_POISONERS = 0.24  # it withstands just under a quarter
 _LIST_KEYS = ("classes", "ignore", "numbers", "categories")
 _TRAINING_KEYS: tuple[str, ...] = (
@@ -43,6 +44,8 @@ def read_settings(path: Path | None, *overrides: Mapping[str, object]) -> dict[s
     settings = _checked(_read_file(path), f"In {path}, ") if path else {}
     for given in overrides:
         settings |= _checked({key: value for key, value in given.items() if value is not None}, "")
+    if settings.get("dp.epsilon") == _NO_BUDGET:
+        return {key: value for key, value in settings.items() if not key.startswith("dp.")}
     return settings
 
 
@@ -134,6 +137,9 @@ def _checked(given: Mapping[str, object], where: str) -> dict[str, object]:
             raise InputError(f"{where}{spelling[:80]!r} is not a charter key. {_remedy(key, value)}")
         if key in settings:
             raise InputError(f"{where}{key} is given twice. Keep one.")
+        if (key, _tidied(key, value)) == ("dp.epsilon", _NO_BUDGET):
+            settings[key] = _NO_BUDGET
+            continue
         try:
             settings[key] = msgspec.convert(_tidied(key, value), KINDS[key], strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:

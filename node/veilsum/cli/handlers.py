@@ -9,24 +9,46 @@ from veilsum.cli.terminal import agrees, password, report, say, start_logging, s
 
 if TYPE_CHECKING:
     from veilsum.audit.summaries import RoundSummary
+    from veilsum.simulation.results import RoundReport
 
 
 def _progress(line: str) -> None:
     say([line])
 
 
+def _round_done(done: "RoundReport") -> None:
+    say(printing.round_lines(done))
+
+
 def simulate(settings: list[tuple[str, str]], json: bool, **options: Any) -> int:
     from veilsum.commands.simulate import simulate
 
     with stdout_to_stderr() if json else nullcontext():
-        simulation = simulate(
-            settings=dict(settings),
-            on_round=lambda done: say(printing.round_lines(done)),
-            progress=_progress,
-            **options,
-        )
+        simulation = simulate(settings=dict(settings), on_round=_round_done, progress=_progress, **options)
     report(simulation, printing.simulation_lines(simulation), as_json=json)
     return 0 if simulation.audit.ok else 1
+
+
+def probe(settings: list[tuple[str, str]], json: bool, **options: Any) -> int:
+    from veilsum.cli.lab import probe_lines
+    from veilsum.commands.probe import probe
+
+    with stdout_to_stderr() if json else nullcontext():
+        found = probe(settings=dict(settings), on_round=_round_done, progress=_progress, **options)
+    report(found, probe_lines(found), as_json=json)
+    return 0 if found.simulation.audit.ok else 1
+
+
+def compare(settings: list[tuple[str, str]], vary: list[tuple[str, str]], json: bool, **options: Any) -> None:
+    from veilsum.cli.lab import comparison_lines
+    from veilsum.commands.compare import compare
+
+    values: dict[str, list[str]] = {}
+    for key, listed in vary:
+        values.setdefault(key, []).extend(value.strip() for value in listed.split(","))
+    with stdout_to_stderr() if json else nullcontext():
+        comparison = compare(settings=dict(settings), vary=values, progress=_progress, **options)
+    report(comparison, comparison_lines(comparison), as_json=json)
 
 
 def audit(json: bool, **options: Any) -> int:

@@ -7,6 +7,7 @@ from typing import NoReturn
 from veilsum.errors import InputError
 
 _Add = Callable[..., object]
+_SIMULATING = ("simulate", "probe", "compare")
 _READING = ("audit", "dashboard", "archive", "export")
 _SIGNING = ("keys", "create", "join", "invite", "peer", "relay", "start", "vote", "fund", "withdraw", "leave")
 _IN_A_FEDERATION = ("invite", "peer", "relay", "status", "start", "vote", "fund", "withdraw", "leave")
@@ -28,6 +29,8 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(dest="command", metavar="COMMAND")
     purposes = {
         "simulate": "run a whole federation on a local chain and IPFS node",
+        "probe": "simulate, and measure what each seat could learn about the peers' data",
+        "compare": "simulate several charters, attacks and seeds, and tabulate them",
         "audit": "replay a federation's history and check every round",
         "dashboard": "serve a local page that shows a federation and its audit, live",
         "archive": "copy a federation's history and blobs into a folder that audits offline",
@@ -50,7 +53,9 @@ def parser() -> argparse.ArgumentParser:
         name: commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False).add_argument
         for name, purpose in purposes.items()
     }
-    _simulation_options(add["simulate"])
+    for name in _SIMULATING:
+        _simulation_options(add[name])
+    _lab_options(add)
     _founding_options(add)
     _running_options(add)
     _auditing_options(add)
@@ -88,10 +93,29 @@ def _simulation_options(add: _Add) -> None:
     )
     add("--model", metavar="NAME", help="linear, or mlp:WIDTH with two hidden layers (default: mlp:200)")
     add("--split", default="iid", metavar="HOW", help="iid (default), dirichlet:0.5, shards:2 or sizes:1:2:7")
-    attacks = "such as ipm:3, backdoor:2:1 or lie:1; see docs/attacks.md"
-    _many(add, "--attack", "attacks", "NAME:COUNT[:VALIDATORS]", attacks)
-    add("--seed", type=int, default=0, metavar="S", help="for the split, first model and row order; never for keys")
-    add("--out", metavar="DIR", help="a new folder for the record and the model (default: one in veilsum-runs/)")
+
+
+def _lab_options(add: dict[str, _Add]) -> None:
+    probe, compare, attacks = add["probe"], add["compare"], "such as ipm:3, backdoor:2:1 or lie:1; see docs/attacks.md"
+    for one_run in (add["simulate"], probe):
+        _many(one_run, "--attack", "attacks", "NAME:COUNT[:VALIDATORS]", attacks)
+        one_run("--seed", type=int, default=0, metavar="S", help="for the split, first model and row order; no secret")
+        one_run("--out", metavar="DIR", help="a new folder for the record and model (default: one in veilsum-runs/)")
+    seats = "outsider, user, member, validator, colluders or reader (default: all that the charter has)"
+    _many(probe, "--seat", "seats", "SEAT", seats)
+    _many(
+        probe, "--probe", "probes", "NAME", "such as gradient-inversion or membership (default: all); see docs/lab.md"
+    )
+    probe("--rows", type=int, metavar="N", help="each peer keeps only so many rows, which is the worst case")
+    probe("--attribute", type=int, metavar="N", help="which input is hidden and guessed, from 0 (default: the widest)")
+    compare("charters", nargs="*", metavar="CHARTER.toml", help="each is a case (default: the default charter)")
+    vary = "a case for each value, such as rule=none,scrutiny; can be repeated"
+    compare("--vary", action="append", type=_setting, default=[], metavar="KEY=A,B", help=vary)
+    _many(compare, "--attack", "attacks", "ATTACK", "one to run each case under, such as none, ipm:3 or ipm:2+lie:1")
+    compare("--seeds", type=int, default=3, metavar="N", help="runs of each case (default: 3)")
+    compare(
+        "--out", metavar="DIR", help="for the results; finished runs there are reused (default: veilsum-runs/compare)"
+    )
 
 
 def _founding_options(add: dict[str, _Add]) -> None:
@@ -164,15 +188,16 @@ def _auditing_options(add: dict[str, _Add]) -> None:
 
 def _shared_options(add: dict[str, _Add]) -> None:
     add["export"]("-o", "--output", required=True, metavar="FILE", help="for example model.safetensors")
-    for name in ("simulate", "create"):
+    for name in ("simulate", "probe", "create"):
         add[name]("charter", nargs="?", metavar="CHARTER.toml", help="the settings; every key has a default")
+    for name in (*_SIMULATING, "create"):
         add[name]("--set", dest="settings", action="append", type=_setting, default=[], metavar="KEY=VALUE")
     for name in ("simulate", "peer"):
         add[name]("--no-batching", dest="batching", action="store_false", help="post without a relay's help")
-    for name in ("simulate", "create", "peer"):
+    for name in (*_SIMULATING, "create", "peer"):
         add[name]("--task", metavar="FILE.py", help="your own model() and data(path)")
     add["simulate"]("--ray", metavar="HOST:PORT", help="train the peers on this Ray cluster")
-    for name in ("simulate", "testnet"):
+    for name in (*_SIMULATING, "testnet"):
         add[name]("--chain", choices=["ganache", "anvil"], default="ganache", help="default: ganache")
     for name in _READING:
         add[name]("source", metavar="ADDRESS|DIR", help="a federation's address, an archive, or a simulation's --out")
@@ -185,7 +210,7 @@ def _shared_options(add: dict[str, _Add]) -> None:
         add[name]("--ipfs", metavar="MULTIADDR", help="the API of a Kubo that you run (default: one is started)")
     for name in _SIGNING:
         add[name]("--password-file", metavar="FILE", help="default: VEILSUM_PASSWORD, or else a prompt")
-    for name in add.keys() - {"simulate"}:
+    for name in add.keys() - set(_SIMULATING):
         add[name]("--home", metavar="DIR", help="this member's folder (default: VEILSUM_HOME, or your data folder)")
-    for name in ("simulate", "audit", "status", "create", "archive"):
+    for name in (*_SIMULATING, "audit", "status", "create", "archive"):
         add[name]("--json", action="store_true", help="print the result as one JSON object")

@@ -1,17 +1,19 @@
 """`veilsum simulate`. Options are checked before anything slow is imported, and the job before anything starts."""
 
-import os
 import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 import msgspec
 
 from veilsum.charter.reading import make_charter
+from veilsum.commands.outputs import require_unused
 from veilsum.commands.settings import MAX_PEERS, MAX_VALIDATORS, charter_settings
 from veilsum.dashboard.scalars import Scalars, require_tensorboard
 from veilsum.errors import InputError, RunError
@@ -23,8 +25,11 @@ from veilsum.testnet.local import Chain, local_testnet
 
 if TYPE_CHECKING:
     from veilsum.simulation.rehearsal import Rehearsal
+    from veilsum.simulation.workloads import Workload
+    from veilsum_aggregator.model.state import State
+    from veilsum_aggregator.round.transcript import Transcript
 
-_RUNS_FOLDER = Path("veilsum-runs")
+RUNS_FOLDER = Path("veilsum-runs")
 
 
 def simulate(
@@ -55,32 +60,81 @@ def simulate(
     Raises InputError before anything has started, ServiceError if the testnet fails, and RunError if the federation
     stops short.
     """
+    given = {"rounds": rounds, "model": model}
+    setup = set_up(charter, peers, validators, data, task, split, attacks, [settings or {}, given], chain, seed)
+    if ray is not None and not re.fullmatch(r"auto|(ray://)?[\w.:\[\]-]+:\d{1,5}", ray):
+        raise InputError(f"--ray must be the HOST:PORT of a running Ray cluster, or auto, not {ray!r}.")
+    if out:
+        require_unused(Path(out))
+    if tensorboard:
+        require_tensorboard(Path(tensorboard))
+    workload, origin = load(setup, progress)
+    return run(setup, workload, origin, out, on_round, progress, batching=batching, ray=ray, tensorboard=tensorboard)
+
+
+@dataclass(frozen=True)
+class Setup:
+    recipe: Recipe
+    roles: list[str]
+    chain: Chain
+
+
+def set_up(
+    charter: str | Path | None,
+    peers: int,
+    validators: int | None,
+    data: str | Path | None,
+    task: str | Path | None,
+    split: str,
+    attacks: Sequence[str],
+    overrides: Sequence[Mapping[str, object]],
+    chain: Chain,
+    seed: int,
+) -> Setup:
+    """Checks all that needs no data."""
     validators = _count_validators(peers, validators)
-    given = charter_settings(charter, task, validators, settings or {}, {"rounds": rounds, "model": model})
+    given = charter_settings(charter, task, validators, *overrides)
     roles = assign_roles(attacks, peers, validators, Path(task) if task else None)
     if chain not in get_args(Chain):
         raise InputError(f"--chain must be ganache or anvil, not {chain!r}.")
-    if ray is not None and not re.fullmatch(r"auto|(ray://)?[\w.:\[\]-]+:\d{1,5}", ray):
-        raise InputError(f"--ray must be the HOST:PORT of a running Ray cluster, or auto, not {ray!r}.")
     if not 0 <= seed < 2**63:
         raise InputError(f"--seed must be from 0 to {2**63 - 1}, not {seed}.")
     source, task_file = None if data is None else str(data), Path(task).absolute() if task else None
     recipe = Recipe(make_charter(given, peers), peers, source, task_file, Split.parse(split), seed, validators)
-    if out:
-        _require_unused(Path(out))
-    if tensorboard:
-        require_tensorboard(Path(tensorboard))
+    return Setup(recipe, roles, chain)
 
-    from veilsum.charter.meaning import guarantee_of, require_workable
+
+def load(setup: Setup, progress: Callable[[str], None]) -> "tuple[Workload, State]":
+    """The data and the first state, with the job tried out on them."""
+    from veilsum.charter.meaning import require_workable
     from veilsum.simulation.attacks.fit import check_fit
-    from veilsum.simulation.attacks.measuring import Watched
-    from veilsum.simulation.workers import pooled_peers
     from veilsum.simulation.workloads import prepare
 
-    workload = prepare(recipe, progress)
+    workload = prepare(setup.recipe, progress)
     origin = workload.first_state()
-    require_workable(recipe.charter, origin, task_file)
-    check_fit(workload, roles, origin)
+    require_workable(setup.recipe.charter, origin, setup.recipe.task)
+    check_fit(workload, setup.roles, origin)
+    return workload, origin
+
+
+def run(
+    setup: Setup,
+    workload: "Workload",
+    origin: "State",
+    out: str | Path | None,
+    on_round: Callable[[RoundReport], None],
+    progress: Callable[[str], None],
+    *,
+    batching: bool = True,
+    ray: str | None = None,
+    tensorboard: str | Path | None = None,
+    on_finalised: "Callable[[Rehearsal, Transcript, State], None] | None" = None,
+) -> Simulation:
+    from veilsum.charter.meaning import guarantee_of
+    from veilsum.simulation.attacks.measuring import Watched
+    from veilsum.simulation.workers import pooled_peers
+
+    recipe, roles, chain, peers = setup.recipe, setup.roles, setup.chain, len(setup.roles)
     guarantee = guarantee_of(recipe.charter, origin)
     with (
         pooled_peers(workload, origin, roles, ray) as crew,
@@ -90,12 +144,14 @@ def simulate(
         folder = _make_folder(out)
         cast = [(trainer, attack_of(role)) for trainer, role in zip(crew.trainers, roles, strict=True)]
         watched = Watched(workload, roles)
-        parts = testnet, watched, origin, cast, validators, folder, on_round, crew.judges
+        parts = testnet, watched, origin, cast, recipe.validators, folder, on_round, crew.judges
         rehearsal = _rehearsal()(
             *parts, batching=batching, trainers_at_once=crew.trainers_at_once, for_seats=crew.for_seats
         )
         with closing(rehearsal):
             address = rehearsal.federation.address
+            if on_finalised:
+                rehearsal.recorder.on_finalised = partial(on_finalised, rehearsal)
             progress(f"Federation {address} on {chain}: {peers} peers, {recipe.charter.seats} seats. {guarantee}")
             if recipe.charter.token:
                 progress("The testnet has no token, so the charter's amounts are paid in its coin.")
@@ -105,7 +161,7 @@ def simulate(
                 raise RunError(f"{error} The record so far is in {folder}.") from error
             rehearsal.withdraw_all()
             epsilons = [rehearsal.epsilon_spent(peer) for peer in range(peers)]
-    return _conclude(rehearsal, roles, epsilons, guarantee, folder, task_file)
+    return _conclude(rehearsal, roles, epsilons, guarantee, folder, recipe.task)
 
 
 @contextmanager
@@ -139,20 +195,12 @@ def _count_validators(peers: int, validators: int | None) -> int:
     return validators
 
 
-def _require_unused(out: Path) -> None:
-    existing = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
-    if not existing.is_dir() or not os.access(existing, os.R_OK | os.W_OK | os.X_OK):
-        raise InputError(f"Cannot write to {out}: {existing} is not a folder that you may change. Give another --out.")
-    if existing == out and any(out.iterdir()):
-        raise InputError(f"{out} is not empty, and a run would mix with what is there. Give a new --out.")
-
-
 def _make_folder(out: str | Path | None) -> Path:
     if out:
         Path(out).mkdir(parents=True, exist_ok=True)
         return Path(out).absolute()
-    _RUNS_FOLDER.mkdir(exist_ok=True)
-    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=_RUNS_FOLDER.absolute()))
+    RUNS_FOLDER.mkdir(exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=RUNS_FOLDER.absolute()))
 
 
 def _conclude(

@@ -16,6 +16,7 @@ from veilsum.simulation.results import RoundReport
 from veilsum.simulation.workloads import Workload
 from veilsum_aggregator.model.events import NOBODY, Finalized, Voided
 from veilsum_aggregator.model.messages import BlobRef, Topic, VoidReason
+from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import decode
 from veilsum_aggregator.round.settle import payouts
 from veilsum_aggregator.round.transcript import Transcript
@@ -38,6 +39,7 @@ class Recorder:
         self._numbers = {address: number for number, address in enumerate(addresses)}
         self._workload, self._blobs, self._writer, self._on_round = workload, blobs, writer, on_round
         self._rounds_done = 0
+        self.on_finalised: Callable[[Transcript, State], None] = lambda transcript, after: None
         self.restart_clock()
 
     def restart_clock(self) -> None:
@@ -95,6 +97,7 @@ class Recorder:
         self.training_reward_wei.update(paid.training_wei)
         self._rounds_done += not transcript.plan.preparatory
         state = self._blobs.load_checkpoint(closing.outcome.checkpoint, closing.outcome.model_hash).state
+        self.on_finalised(transcript, state)
         try:
             report = msgspec.structs.replace(report, metrics=self._workload.metrics(state))
         except InputError as error:  # the round is final, and the model is worth more than its metrics

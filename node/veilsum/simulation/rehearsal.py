@@ -43,9 +43,10 @@ from veilsum.testnet.local import Testnet
 from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.encoding.sealing import ViewingKey
 from veilsum_aggregator.model.events import Ending
-from veilsum_aggregator.model.interfaces import Judge, Trainer
+from veilsum_aggregator.model.interfaces import Judge, Seat, Trainer
 from veilsum_aggregator.model.messages import VoidReason
 from veilsum_aggregator.model.state import Checkpoint, State
+from veilsum_aggregator.round.transcript import Transcript
 
 _GAS_MONEY_WEI = 10**24
 
@@ -88,6 +89,7 @@ class Rehearsal:
         self._testnet, self._room = testnet, FolderWorkroom(testnet.scratch, for_seats)
         # The charter's token is on another chain, so the same amounts are paid in the testnet's coin.
         self._charter = msgspec.structs.replace(workload.recipe.charter, token="")
+        self._peers: dict[str, Peer] = {}
         self.viewing_key = ViewingKey(os.urandom(32))
         self.founder: LocalAccount = Account.create()
         accounts: list[LocalAccount] = [Account.create() for _ in cast]
@@ -149,6 +151,11 @@ class Rehearsal:
         budget = Budget.recall(self.participants[peer].journal.memory())
         return budget.epsilon if budget else 0.0
 
+    def seats_in(self, transcript: Transcript) -> list[Seat]:
+        """Those that took up their piece keys for the round, with the keys."""
+        holders = (self._peers[address] for address in transcript.round.seats if address in self._peers)
+        return [seat for holder in holders if (seat := holder.workings(transcript).seat)]
+
     def close(self) -> None:
         self._stack.close()
 
@@ -186,6 +193,7 @@ class Rehearsal:
         self._testnet.fund(account.address, self._charter.stake_wei + _GAS_MONEY_WEI)
         sign = partial(self.federation.domain.sign, account)
         peer = KeyHolder(account.address.lower(), attack.wrap(trainer), os.urandom, sign, judge=judge, room=self._room)
+        self._peers[peer.address] = peer
         return Participant(account, journal, partial(_decide_as, attack, peer))
 
     def _why_stopped(self) -> str:

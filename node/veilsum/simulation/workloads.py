@@ -15,6 +15,7 @@ from torch.utils.data import TensorDataset
 from veilsum.charter.task_file import blaming_task
 from veilsum.errors import InputError
 from veilsum.simulation import datasets
+from veilsum.simulation.decoys import Decoys
 from veilsum.simulation.recipe import Recipe
 from veilsum.tables.reading import read_column
 from veilsum.trainers.column import ColumnTrainer
@@ -67,7 +68,11 @@ class LearningWorkload(Workload, Protocol):
 
     def model_trainer(self, peer: int, state: State) -> ModelTrainer: ...
 
+    def pooled_rows(self, state: State) -> Rows: ...
+
     def test_rows(self, state: State) -> Rows: ...
+
+    def add_trainer(self, trainer: ModelTrainer) -> None: ...
 
 
 def learns(workload: Workload) -> TypeGuard[LearningWorkload]:
@@ -81,7 +86,11 @@ def judges_of(workload: Workload) -> Mapping[int, Judge]:
 def prepare(recipe: Recipe, progress: Progress) -> Workload:
     if recipe.charter.job == "stats":
         return ColumnWorkload(recipe, progress)
-    return TableWorkload(recipe) if recipe.charter.target else ModelWorkload(recipe, progress)
+    workload = TableWorkload(recipe) if recipe.charter.target else ModelWorkload(recipe, progress)
+    if recipe.canary is not None:
+        row = Decoys.like(workload.test_rows(workload.first_state())).row(recipe.canary)
+        workload.add_trainer(ModelTrainer(workload.task, recipe.charter, row, recipe.seed))
+    return workload
 
 
 class ModelWorkload:
@@ -116,8 +125,14 @@ class ModelWorkload:
     def model_trainer(self, peer: int, state: State) -> ModelTrainer:
         return self.trainers[peer]
 
+    def pooled_rows(self, state: State) -> Rows:
+        return self.train
+
     def test_rows(self, state: State) -> Rows:
         return self.test
+
+    def add_trainer(self, trainer: ModelTrainer) -> None:
+        self.trainers.append(trainer)
 
     def metrics(self, state: State) -> dict[str, float]:
         return metrics_on(self.task, self.test, state)
@@ -135,11 +150,12 @@ class TableWorkload:
         examples = founding_examples(recipe.charter, Path(recipe.data))
         train, self.test = map(examples.take, _hold_out(len(examples), rng))
         _require_three(len(train))
+        self.train = train
         self.task, self.classes = table_task(recipe.charter.model, examples.schema), len(examples.schema.classes)
         labels = train.targets.astype(int) if examples.schema.classes else train.targets
-        self.trainers: list[TableTrainer] = []
+        self.trainers: list[TableTrainer | ModelTrainer] = []
         self.judges: dict[int, ModelJudge] = {}
-        for peer, own in enumerate(map(train.take, recipe.split.deal(len(train), lambda: labels, recipe.peers, rng))):
+        for peer, own in enumerate(map(train.take, recipe.deal(len(train), lambda: labels, rng))):
             training, held = map(own.take, held_out(len(own), recipe.judges(peer)))
             self.trainers.append(TableTrainer(recipe.charter, training, seed=int(rng.integers(2**63))))
             if recipe.judges(peer):
@@ -149,7 +165,14 @@ class TableWorkload:
         return first_table_model(self.recipe.charter.model, self.test.schema, self.recipe.seed)
 
     def model_trainer(self, peer: int, state: State) -> ModelTrainer:
-        return self.trainers[peer].scaled(state)
+        trainer = self.trainers[peer]
+        return trainer.scaled(state) if isinstance(trainer, TableTrainer) else trainer
+
+    def pooled_rows(self, state: State) -> Rows:
+        return self.train.rows(state)
+
+    def add_trainer(self, trainer: ModelTrainer) -> None:
+        self.trainers.append(trainer)
 
     def test_rows(self, state: State) -> Rows:
         return self.test.rows(state)
@@ -250,7 +273,7 @@ def _deal(recipe: Recipe, rows: Rows, rng: np.random.Generator) -> list[Rows]:
             found = rows.targets()
             return (found.double() if found.is_floating_point() else found).numpy()
 
-    return [rows.take(places) for places in recipe.split.deal(len(rows), targets, recipe.peers, rng)]
+    return [rows.take(places) for places in recipe.deal(len(rows), targets, rng)]
 
 
 def _built_in_task(model: str, rows: Rows) -> Task:

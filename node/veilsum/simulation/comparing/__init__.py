@@ -1,0 +1,1 @@
+"""Sweeps of simulations, and their table and plot."""

@@ -1,0 +1,1 @@
+"""The privacy lab: attacks on a simulated run, with what each seat really holds."""
