@@ -244,6 +244,15 @@ def test_the_command_serves_only_loopback_only_under_its_secret_and_only_reads(e
     assert process.returncode == 0
 
 
+def test_a_private_run_shows_the_epsilon_that_was_spent(found, page):
+    settings = {"dp.level": "local", "dp.epsilon": 5, "seats": 3, "model": "linear", "data": "iris"}
+    rehearsal = finished(found(validators=3, peers=3, **settings))
+    with dashboard(rehearsal.out) as watch:
+        page.goto(watch.url)
+        expect(page.locator(".tiles")).to_contain_text(f"Epsilon, of 5{rehearsal.epsilon_spent(0):.4g}")
+        expect(section(page, "Epsilon spent, by the trainer that has spent most").locator("canvas")).to_be_visible()
+
+
 def scalars(folder, tag):
     return [
         (event.step, float(make_ndarray(event.tensor_proto)))

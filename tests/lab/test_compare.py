@@ -3,12 +3,14 @@
 import csv
 from pathlib import Path
 from statistics import fmean, stdev
+from types import SimpleNamespace
 
 import pytest
 
 from veilsum.api import InputError, compare, simulate
 from veilsum.cli.lab import comparison_lines
 from veilsum.simulation.comparing.results import Line, Run
+from veilsum.simulation.comparing.store import data_stamps
 
 SMALL = {"chain": "anvil", "peers": 4, "validators": 3, "rounds": 2, "data": "wine", "model": "linear"}
 
@@ -57,6 +59,18 @@ def test_a_table_that_changes_is_run_again_and_a_stalled_federation_is_counted(t
     assert compare(**sweep).reused_runs == 1
     table.write_text(table.read_text() + "1,2\n")
     assert compare(**sweep).reused_runs == 0
+
+
+def test_results_that_lie_among_the_data_do_not_count_as_a_change_to_them(tmp_path):
+    recipe, out = SimpleNamespace(data=str(tmp_path), task=tmp_path / "task.py"), tmp_path / "out"
+    (tmp_path / "rows.bin").write_text("1")
+    before = data_stamps(recipe, out)
+    (out / "runs").mkdir(parents=True)
+    (out / "runs/a.json").write_text("{}")
+    (out / "comparison.csv").write_text("")
+    assert data_stamps(recipe, out) == before
+    (tmp_path / "rows.bin").write_text("22")
+    assert data_stamps(recipe, out) != before
 
 
 def test_a_line_leaves_out_failed_runs_and_missing_figures():

@@ -60,18 +60,25 @@ def test_an_honest_account_is_recomputed_and_stands_in_each_report(mixed, tmp_pa
     assert audit(mixed.out, keyless=True).epsilon is None
 
 
-def test_false_accounts_are_found_and_only_overspending_fails_the_audit(mixed):
+def test_false_accounts_are_named_but_no_trainer_can_fail_the_audit(mixed):
     report = audit(mixed.out)
-    assert {(mixed.addresses.index(f.party), f.what) for f in report.findings} == {
-        (2, "Its updates have cost more than dp.epsilon=5.")
-    }
+    assert report.ok
     assert {(mixed.addresses.index(f.party), f.what) for f in report.outvoted} >= {
+        (2, "Its updates have cost more than dp.epsilon=5."),
         (1, "Its privacy account shows less than its updates have cost."),
         (3, "It sent an update with no privacy account."),
         (4, "It sent an update with no privacy account."),
     }
     assert report.epsilon > 5
     assert audit(mixed.out, peer=mixed.addresses[1]).statement.account.epsilon == pytest.approx(mixed.epsilon_spent(0))
+
+
+def test_steps_are_counted_from_the_claimed_rows_and_not_taken_on_trust(found):
+    settings = LOCAL | {"dp.level": "record", "rounds": 1}
+    rehearsal = finished(found({1: claiming(round_steps=0, epsilon=0.25)}, validators=3, peers=3, **settings))
+    statement = audit(rehearsal.out, peer=rehearsal.addresses[1]).statement
+    assert statement.account.epsilon > 3
+    assert {f.what for f in statement.findings} == {"Its privacy account shows less than its updates have cost."}
 
 
 def test_recomputing_imports_no_torch(mixed):

@@ -78,7 +78,8 @@ def test_poison_in_the_noise_comes_out_as_noise(found, aim):
 
     rehearsal = finished(found({0: noise_replaced(poison)}, validators=3, peers=3, seats=3, **IDLE))
     assert not slashed(rehearsal)
-    assert np.abs(in_stated_units(rehearsal, summed=3)).max() < 16  # it sent 140 in one weight
+    assert np.abs(noise := in_stated_units(rehearsal, summed=3)).max() < 16  # it sent 140 in one weight
+    assert abs(noise.mean()) < 0.05
 
 
 def test_an_update_or_noise_over_its_own_bound_is_dropped_and_a_liar_changes_nothing(found):
@@ -125,6 +126,14 @@ def test_a_peer_stops_when_its_budget_is_spent_whatever_the_charter_says():
         _, memory = contribute(state, memory=memory)
     with pytest.raises(CannotContributeError, match="budget is spent"):
         contribute(states[2], memory=memory)
+
+
+def test_seats_train_only_when_drawn_so_that_their_budgets_last(found):
+    settings = PEER | {"rounds": 3, "sample": 4, "model": "linear", "data": "iris", "seats": 3}
+    rounds = rounds_of(finished(found(validators=3, peers=12, **settings)))
+    assert [len(report.accepted) + len(report.absent) for report in rounds] == [4, 4, 4]
+    with pytest.raises(InputError, match="one absent peer would void"):
+        make_charter(PEER | {"sample": 3}, 12)
 
 
 def test_a_sample_earns_no_credit_but_is_sized_for_the_rounds_that_a_peer_is_drawn_in():

@@ -1,7 +1,7 @@
 """An orthonormal basis, Hadamard's, in which each coordinate touches very many values a little.
 
 Any vector of coordinates that is given random signs comes out of it evenly spread. So a trainer cannot heap the whole
-length of its noise on one weight.
+length of its noise on one weight. The values have fixed signs of their own, or one coordinate would move all alike.
 """
 
 import hashlib
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_BASIS = b"basis"
 _LEAST_MIXED, _MOST_GROUPS = 4096, 16  # a long vector is mixed in interleaved groups, which keeps the padding short
 
 
@@ -21,12 +22,12 @@ def spread_length(length: int) -> int:
 
 def spread(values: NDArray[Any]) -> NDArray[np.float64]:
     padded = np.zeros(spread_length(len(values)))
-    padded[: len(values)] = values
+    padded[: len(values)] = values * signs_from(_BASIS, len(values))
     return _transformed(padded, _mixed(len(values)))
 
 
 def gathered(coordinates: NDArray[Any], length: int) -> NDArray[np.float64]:
-    return _transformed(coordinates.astype(np.float64), _mixed(length))[:length]
+    return _transformed(coordinates.astype(np.float64), _mixed(length))[:length] * signs_from(_BASIS, length)
 
 
 def signs_from(seed: bytes, count: int) -> NDArray[np.int8]:

@@ -206,7 +206,8 @@ class Transcript:
 
     def _try_draw(self) -> None:
         if draw := open_draw(self._draw_shares, len(self.round.seats)):
-            trainers, seats, reputations = self.round.trainers, self.round.seats, self.before.reputations
+            trainers, reputations = self.round.trainers, self.before.reputations
+            seats = () if self.plan.noise else self.round.seats  # their budgets are no larger than the others'
             self._open_submissions(selection.draw_cohort(trainers, seats, self._sample_size, draw, reputations))
 
     def _try_close_submissions(self) -> None:

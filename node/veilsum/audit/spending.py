@@ -25,7 +25,7 @@ def check_spending(case: Case, charter: Charter, ledger: Ledger, key: ViewingKey
         evidence = {"claimed": f"{claim.epsilon:.6g}" if claim else "nothing", "recomputed": f"{epsilon:.6g}"}
         if not epsilon <= (charter.dp_epsilon or 0) * (1 + _SLACK):
             what = f"Its updates have cost more than dp.epsilon={charter.dp_epsilon:g}."
-            case.findings.append(case.about(sender, Topic.UPDATE, what, "member", **evidence))
+            case.outvoted.append(case.about(sender, Topic.UPDATE, what, "member", **evidence))
         elif claim and claim.epsilon < epsilon * (1 - _SLACK):
             what = "Its privacy account shows less than its updates have cost."
             case.outvoted.append(case.about(sender, Topic.UPDATE, what, "member", **evidence))
@@ -46,4 +46,4 @@ def _recomputed(claim: Budget | None, charter: Charter, member: Member) -> float
     if claim is None or charter.noises_sum:
         return Budget.for_count(charter, 1).epsilon_after(charter, member.models_trained)
     free = member.first_model_updates if charter.dp_level == "local" else 0  # they only calibrate, with no data
-    return claim.epsilon_after(charter, max(claim.rounds, member.updates - free))
+    return claim.paced(charter).epsilon_after(charter, max(claim.rounds, member.updates - free))

@@ -27,7 +27,7 @@ _Epsilon = Annotated[float, Meta(ge=0, le=1e6)]
 class Budget(msgspec.Struct, frozen=True):
     """It is settled in a peer's first round. It lives in the peer's memory, and is posted with each update."""
 
-    rows: _Whole  # the noisy count
+    rows: Annotated[int, Meta(ge=1, le=2**48)]  # the noisy count
     rate: Annotated[float, Meta(ge=1e-15, le=1)]  # each row's chance to be in a batch
     round_steps: _Whole
     noise: Annotated[float, Meta(ge=LEAST_NOISE, le=MOST_NOISE)]  # in units of the most that a row or peer can change
@@ -43,11 +43,8 @@ class Budget(msgspec.Struct, frozen=True):
         own_count = count_price(charter, own_epsilon) if own_epsilon else None
         budget = cls(noisy_rows if charter.dp_level == "record" else 1, 1.0, 1, MOST_NOISE, count_epsilon=own_count)
         rounds = charter.rounds + math.ceil(charter.rounds / _ROUNDS_FOR_A_SPARE)  # spare ones make up for void ones
-        if charter.dp_level == "record" and charter.dp_method == "sgd":
-            rate, batches = min(charter.batch_size / noisy_rows, 1.0), math.ceil(noisy_rows / charter.batch_size)
-            budget = msgspec.structs.replace(budget, rate=rate, round_steps=charter.epochs * batches)
-            rounds += 1  # to calibrate the bounds
-        return budget.sized_for(charter, rounds, own_epsilon)
+        rounds += _takes_steps(charter)  # to calibrate the bounds
+        return budget.paced(charter).sized_for(charter, rounds, own_epsilon)
 
     @classmethod
     def recall(cls, memory: State) -> "Budget | None":
@@ -55,6 +52,13 @@ class Budget(msgspec.Struct, frozen=True):
 
     def kept_in(self, memory: State) -> State:
         return State(memory.arrays, {**memory.facts, ACCOUNT: msgspec.to_builtins(self)})
+
+    def paced(self, charter: Charter) -> "Budget":
+        """With the rate and the steps that follow from its rows."""
+        if not _takes_steps(charter):
+            return self
+        rate, batches = min(charter.batch_size / self.rows, 1.0), math.ceil(self.rows / charter.batch_size)
+        return msgspec.structs.replace(self, rate=rate, round_steps=charter.epochs * batches)
 
     def sized_for(self, charter: Charter, rounds: int, own_epsilon: float | None = None) -> "Budget":
         def cost(noise: float) -> float:
@@ -94,6 +98,10 @@ class Budget(msgspec.Struct, frozen=True):
 
 def count_price(charter: Charter, own_epsilon: float | None) -> float:
     return _COUNT_SHARE * _allowed(charter, own_epsilon) if charter.dp_level == "record" else 0.0
+
+
+def _takes_steps(charter: Charter) -> bool:
+    return charter.dp_level == "record" and charter.dp_method == "sgd"
 
 
 def _allowed(charter: Charter, own_epsilon: float | None) -> float:

@@ -62,7 +62,10 @@ def promise_of(charter: Charter) -> str:
         if charter.dp_colluders == 1
         else f"any {charter.dp_colluders} members with one validator at most"
     )
-    return f"All of each peer's data {terms}, against {members}. A sum needs {charter.dp_givers} updates."
+    return (
+        f"All of each peer's data {terms}, compared with its sending zeros, against {members}. "
+        f"A sum needs {charter.dp_givers} updates."
+    )
 
 
 def _refuse_any(keys: Collection[str], given: Collection[str], why: str) -> None:
@@ -99,6 +102,10 @@ def _with_givers(charter: Charter, is_given: bool, members: int | None) -> Chart
         raise InputError(
             f"A sum needs the noise of {charter.dp_givers} updates, and a round has {updates}. "
             "Add members, raise sample, or lower dp.givers and dp.colluders."
+        )
+    if members and charter.dp_givers == updates != members:
+        raise InputError(
+            f"A sum needs the noise of all {updates} updates, so one absent peer would void a round. Raise sample."
         )
     return charter
 

@@ -15,7 +15,7 @@ from veilsum.commands.outputs import replacing, require_folder
 from veilsum.commands.simulate import RUNS_FOLDER, Setup, load, run, set_up
 from veilsum.errors import InputError, RunError
 from veilsum.simulation.comparing.results import Baselines, Comparison, Line, Run
-from veilsum.simulation.comparing.store import data_facts, name_of
+from veilsum.simulation.comparing.store import data_facts, data_stamps, name_of
 from veilsum.testnet.local import Chain
 
 T = TypeVar("T", Run, Baselines)
@@ -60,7 +60,8 @@ def compare(
 
     `vary` takes the charter's keys, "peers" and "split".
     An attack is as for `simulate`, or "none", or several joined by "+". Each finished run is kept in `out`, so the
-    same call goes on where an interrupted one stopped. A federation that stops short is counted as a failed run.
+    same call goes on where an interrupted one stopped. A federation that stops short is counted as a failed run,
+    and tried again by the next call.
     """
     vary, attacks = vary or {}, list(dict.fromkeys(attacks)) or [_NONE]
     charters = [charters] if isinstance(charters, str | Path) else list(dict.fromkeys(charters))
@@ -81,18 +82,22 @@ def compare(
     require_folder(folder := Path(out or RUNS_FOLDER / "compare"))
 
     store, lines, reused, done = folder / "runs", [], 0, 0
+    stamps = name_of(data_stamps(next(iter(setups.values()))[0].recipe, folder))
     for (case, _), (setup, *_) in setups.items():
-        if _stored(store / _name(setup), Run) is None:
+        if _stored(store / _name(setup, stamps), Run) is None:
             _try_out(case, setup, progress)
     store.mkdir(parents=True, exist_ok=True)
     for (case, attack), seeded in setups.items():
         runs = []
         for setup in seeded:
             done += 1
-            reused += (kept := _stored(path := store / _name(setup), Run)) is not None
-            if kept is None:
+            kept = _stored(path := store / _name(setup, stamps), Run)
+            if kept and not kept.failure:
+                reused += 1
+            else:
                 progress(f"Run {done} of {count}: {case}, attack {attack}, seed {setup.recipe.seed}")
-            runs.append(kept or _keep(path, _measured(setup, store)))
+                kept = _keep(path, _measured(setup, store, stamps))
+            runs.append(kept)
         lines.append(Line.of(case, attack, runs))
 
     from veilsum.simulation.comparing.showing import write_csv, write_plot
@@ -120,7 +125,7 @@ def _try_out(case: str, setup: Setup, progress: Callable[[str], None]) -> None:
         raise InputError(f"In the case {case}: {error}") from error
 
 
-def _measured(setup: Setup, store: Path) -> Run:
+def _measured(setup: Setup, store: Path, stamps: str) -> Run:
     from veilsum.simulation.comparing.baselines import baselines_of
     from veilsum.simulation.workloads import learns
 
@@ -135,12 +140,12 @@ def _measured(setup: Setup, store: Path) -> Run:
             return Run(failure=str(error).partition(" The record so far")[0])
     charter = setup.recipe.charter
     keys = [bool(charter.dp_epsilon), *(getattr(charter, key) for key in _BASELINE_KEYS)]
-    path = store / name_of(data_facts(setup.recipe), keys)
+    path = store / name_of(stamps, data_facts(setup.recipe), keys)
     return Run.of(simulation, _stored(path, Baselines) or _keep(path, baselines_of(workload, origin, last[-1])))
 
 
-def _name(setup: Setup) -> str:
-    return name_of(data_facts(setup.recipe), setup.recipe.charter.hash, setup.roles, setup.chain)
+def _name(setup: Setup, stamps: str) -> str:
+    return name_of(stamps, data_facts(setup.recipe), setup.recipe.charter.hash, setup.roles, setup.chain)
 
 
 def _stored(path: Path, kind: type[T]) -> T | None:
