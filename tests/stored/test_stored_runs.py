@@ -11,7 +11,9 @@ from veilsum.api import audit, export
 
 
 @pytest.mark.parametrize(
-    ("name", "rounds"), [("run-1", 2), ("run-2", 3), ("run-low-rank", 3)], ids=["charter 1", "charter 2", "low rank"]
+    ("name", "rounds"),
+    [("run-1", 2), ("run-2", 3), ("run-low-rank", 3), ("run-noisy", 2)],
+    ids=["charter 1", "charter 2", "low rank", "noise under the masks"],
 )
 def test_a_stored_run_passes_its_audit_and_exports_the_same_model(tmp_path, name, rounds):
     run = Path(__file__).parent / name
