@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 
 from veilsum.charter.jobs import chain_rounds
 from veilsum.charter.meaning import require_workable, scheme_of
@@ -19,8 +19,12 @@ from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.encoding.packing import as_read
 from veilsum_aggregator.encoding.sealing import ViewingKey
 from veilsum_aggregator.encoding.spreading import signs_from
+from veilsum_aggregator.jobs.cyclic import HANDED
+from veilsum_aggregator.jobs.evaluation import for_last_round
+from veilsum_aggregator.jobs.training import TrainingFacts
 from veilsum_aggregator.model.interfaces import CannotContributeError, CannotJudgeError, Judge, Panel, Trainer, Verdict
 from veilsum_aggregator.model.plan import Plan, Vectors
+from veilsum_aggregator.model.roll import called, with_attendance
 from veilsum_aggregator.model.state import Standings, State
 from veilsum_aggregator.round.plain import judge_plainly, one_block
 from veilsum_aggregator.round.poll import is_vetoed
@@ -43,7 +47,7 @@ class Round:
 
 
 def rounds(workload: Workload, trainers: Sequence[Trainer]) -> Iterator[Round]:
-    """Without end. Every trainer takes part, and the seats stay with the first validators."""
+    """Without end. All trainers take part, in a fixed order and in no groups, and the seats never rotate."""
     charter, state = workload.recipe.charter, workload.first_state()
     require_workable(charter, state, workload.recipe.task)
     scheme = scheme_of(charter, state, Keyring([ViewingKey(bytes(32))]), workload.recipe.task)
@@ -51,17 +55,22 @@ def rounds(workload: Workload, trainers: Sequence[Trainer]) -> Iterator[Round]:
     judges = {peer: judge for peer, judge in judges_of(workload).items() if peer < charter.seats}
     budget_wei = charter.reward_wei - charter.reward_wei * charter.validator_percent // 100
     standings: Standings = {}
-    memories = [State()] * len(trainers)
-    while plan := scheme.job.plan(state):
-        updates = {}
+    memories, numbers = [State()] * len(trainers), count(1)
+    last = chain_rounds(charter, state)
+    while plan := scheme.job.plan(state := for_last_round(state) if next(numbers) == last else state):
+        updates, handed = {}, {}
         for peer, trainer in enumerate(trainers):
+            memory = with_attendance(memories[peer], state, peer).holding(HANDED, handed)
             with suppress(CannotContributeError):
-                vectors, memories[peer] = trainer.contribute(state, plan, memories[peer])
+                vectors, memories[peer] = trainer.contribute(state, plan, memory)
                 updates[peer] = {part.name: as_read(vectors[part.name], part) for part in plan.parts}
+                for name in TrainingFacts.of(state).groups(state.arrays).keys() & vectors if plan.in_turn else ():
+                    handed[name] = handed.get(name, 0) + vectors[name] * plan.part(name).scale
         passed = {peer: u for peer, u in updates.items() if all(fits(u[part.name], part) for part in plan.parts)}
         verdicts, standings = _judge(scheme, state, plan, passed, charter.seats, judges, standings)
         fewest = fewest_summed(len(updates), scheme.min_updates(plan))
         if plan.noise and len(passed) < fewest:  # the round is void
+            last += 1
             continue
         selection = select(dict(zip(map(str, passed), verdicts, strict=True)), standings, fewest)
         chosen = [partial(one_block, passed[int(peer)], plan) for peer in selection.chosen]
@@ -76,6 +85,8 @@ def rounds(workload: Workload, trainers: Sequence[Trainer]) -> Iterator[Round]:
             objections = _poll(judges, partial(scheme.veto.objects, state=state, candidate=after))
             if vetoed := is_vetoed(list(objections.values()), charter.seats):
                 after = scheme.veto.undo(state)
+        if scheme.keeps_roll and not plan.preparatory:
+            after = called(state, after, updates, [int(peer) for peer in selection.chosen if not vetoed], len(trainers))
         pay = training_pay(budget_wei, {} if plan.preparatory else selection.worth, scheme.pays_by_contribution)
         pay_wei = Counter({int(peer): wei for peer, wei in pay.items()})
         yield Round(state, plan, updates, selection, pay_wei, after, vetoed)
@@ -84,8 +95,8 @@ def rounds(workload: Workload, trainers: Sequence[Trainer]) -> Iterator[Round]:
 
 def run(workload: Workload, trainers: Sequence[Trainer]) -> list[Round]:
     """The charter's training rounds."""
-    count = chain_rounds(workload.recipe.charter, workload.first_state())
-    return [round_ for round_ in islice(rounds(workload, trainers), count) if not round_.plan.preparatory]
+    total = chain_rounds(workload.recipe.charter, workload.first_state())
+    return [round_ for round_ in islice(rounds(workload, trainers), total) if not round_.plan.preparatory]
 
 
 def _poll(judges: Mapping[int, Judge], form: Callable[[Judge], object]) -> dict:

@@ -8,7 +8,8 @@ from benchmarks.running import print_row, simulate
 
 from veilsum.charter.accountant import epsilon_of_steps
 from veilsum.charter.budget import Budget
-from veilsum.charter.reading import make_charter, task_source
+from veilsum.charter.reading import make_charter
+from veilsum.charter.task_file import task_source
 from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.splits import Split
 from veilsum.simulation.workloads import prepare

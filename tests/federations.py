@@ -10,7 +10,8 @@ from unittest.mock import Mock
 from veilsum.chain.federation import Federation
 from veilsum.chain.follower import Follower
 from veilsum.chain.rpc import Rpc
-from veilsum.charter.reading import make_charter, task_source
+from veilsum.charter.reading import make_charter
+from veilsum.charter.task_file import task_source
 from veilsum.peer.actions import Compute, Send
 from veilsum.runtime.host import Host
 from veilsum.simulation.attacks import Attack
@@ -44,8 +45,7 @@ def slashed(rehearsal):
 
 
 def final_state(rehearsal):
-    ledger = rehearsal.host.ledger
-    return rehearsal.blobs.load_checkpoint(ledger.checkpoint, ledger.model_hash).state
+    return rehearsal.last_state()
 
 
 def history(net, rehearsal):

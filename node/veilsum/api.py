@@ -1,7 +1,17 @@
 """The Python API: one function for each command, with its results and errors."""
 
 from veilsum.audit.archiving import Archived
-from veilsum.audit.report import Account, AuditReport, Contributor, Finding, Part, Provenance, Statement
+from veilsum.audit.report import (
+    Abandoned,
+    Account,
+    AuditReport,
+    Contributor,
+    Finding,
+    Part,
+    Provenance,
+    Statement,
+    Withdrawn,
+)
 from veilsum.audit.summaries import RoundSummary
 from veilsum.charter.units import Currency
 from veilsum.commands.archive import archive
@@ -10,6 +20,7 @@ from veilsum.commands.compare import compare
 from veilsum.commands.create import Founded, Quote, create
 from veilsum.commands.dashboard import dashboard
 from veilsum.commands.export import export
+from veilsum.commands.forget import Forgetting, forget
 from veilsum.commands.governing import Deposit, Withdrawal, fund, leave, start, status, vote, withdraw
 from veilsum.commands.join import Joined, invite, join
 from veilsum.commands.keys import address, auditor_code, make_key
@@ -19,13 +30,16 @@ from veilsum.commands.probe import probe
 from veilsum.commands.services import relay, run_testnet
 from veilsum.commands.simulate import simulate
 from veilsum.errors import InputError, RunError, ServiceError, VeilsumError
-from veilsum.member.motions import Tally
 from veilsum.member.status import Status
+from veilsum.runtime.motions import Tally
 from veilsum.simulation.comparing.results import Comparison, Line, Spread
 from veilsum.simulation.probes.catalogue import CanaryAudit, Leak, ProbeReport
 from veilsum.simulation.results import PeerReport, RoundReport, Simulation
+from veilsum.trainers.gain import Gain
+from veilsum_aggregator.jobs.evaluation import Evaluation
 
 __all__ = [
+    "Abandoned",
     "Account",
     "Archived",
     "AuditReport",
@@ -34,8 +48,11 @@ __all__ = [
     "Contributor",
     "Currency",
     "Deposit",
+    "Evaluation",
     "Finding",
+    "Forgetting",
     "Founded",
+    "Gain",
     "InputError",
     "Joined",
     "Leak",
@@ -57,6 +74,7 @@ __all__ = [
     "Tally",
     "VeilsumError",
     "Withdrawal",
+    "Withdrawn",
     "address",
     "archive",
     "audit",
@@ -65,6 +83,7 @@ __all__ = [
     "create",
     "dashboard",
     "export",
+    "forget",
     "fund",
     "invite",
     "join",

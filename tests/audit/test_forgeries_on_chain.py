@@ -12,8 +12,8 @@ from veilsum.api import archive, audit
 from veilsum.chain import abi
 from veilsum.charter.meaning import terms_of
 from veilsum.ipfs.kubo import Kubo
-from veilsum.member.motions import post_note
 from veilsum.peer.actions import Draft
+from veilsum.runtime.motions import post_note
 from veilsum.simulation import rehearsal as rehearsing
 from veilsum_aggregator.model.events import Finalized, Outcome
 from veilsum_aggregator.model.messages import Topic, VoidReason

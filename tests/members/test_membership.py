@@ -2,12 +2,14 @@
 
 import json
 import sqlite3
+import subprocess
 from contextlib import closing
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
-from consortium import PASSWORD, eventually, found_with, make_members
+from consortium import PASSWORD, eventually, found_with, make_members, rows
 from federations import rpc_call
 from veilsum import api
 from veilsum.chain.federation import Federation
@@ -15,8 +17,9 @@ from veilsum.chain.rpc import Rpc
 from veilsum.member import costs
 from veilsum.member.home import Home
 from veilsum.member.membership import Membership
-from veilsum.member.motions import post_note
+from veilsum.member.reporter import Reporter
 from veilsum.runtime.joining import stake
+from veilsum.runtime.motions import post_note
 from veilsum.testnet.local import local_testnet
 from veilsum_aggregator.encoding.keyring import Grant, Rotation
 from veilsum_aggregator.encoding.sealing import ViewingKey
@@ -52,6 +55,38 @@ def test_two_members_need_committee_privacy_and_keep_only_recent_blobs(net, tmp_
     with closing(sqlite3.connect(members[0].home / "federations" / federation / "peer.sqlite")) as journal:
         old_pins = journal.execute("SELECT count(*) FROM pins WHERE round < 4").fetchone()[0]
     assert old_pins == 2  # the charter and the first model
+
+
+def test_a_member_withdraws_some_rows_and_real_peers_train_again_and_take_their_own_models_home(net, tmp_path):
+    *validators, member = make_members(tmp_path, 4, net)
+    methods = {"algorithm": "cyclic", "show_successor": True, "finetune": 1, "evaluate": True}
+    federation, _ = found_with(net, validators, [member], rounds=2, submit_s=600, **methods)
+    peers = [validator.serve(linger_s=15, **LISTEN) for validator in validators]
+
+    def stop_once_paid(reporter, ledger):
+        if reporter._address == member.address and ledger.round_number == 2:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Reporter, "look", stop_once_paid)
+        assert isinstance(member.serve().exception(120), KeyboardInterrupt)
+    with pytest.raises(api.InputError, match="--since goes with --some-rows"):
+        api.forget(since=1, **member.signing)
+    said = subprocess.run(member.command("forget", "--some-rows", "--yes"), capture_output=True, text=True, check=True)
+    assert "goes back to the start of chain round 0, and repeats 2 rounds" in said.stdout
+    with pytest.raises(api.InputError, match="has 300, and had 300"):
+        member.serve().result(120)
+    np.savetxt(member.work["data"], rows(300, 3)[:200], delimiter=",")
+    own = member.serve().result(180)
+
+    report = api.audit(federation, home=validators[0].home)
+    assert (report.ok, [w.is_met for w in report.withdrawn], len(report.abandoned)) == (True, [True], 1)
+    assert report.forgotten_blobs
+    assert (own.evaluation, own.evaluation.rows, own.gain.rows) == (report.evaluation, 3 * 60 + 40, 40)
+    assert own.gain.personal["accuracy"] > 0.8
+    assert {peer.result(120).model_hash for peer in peers} == {own.model_hash}
+    with pytest.raises(api.InputError, match="has ended"):
+        api.forget(**member.signing)
 
 
 def test_members_come_and_go_by_vote_and_removal_changes_the_key(net, tmp_path):

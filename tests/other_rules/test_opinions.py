@@ -10,7 +10,8 @@ import pytest
 from federations import workload_for
 from other_rules.in_process import rounds_with, wrecked
 from veilsum.charter.jobs import job_of
-from veilsum.charter.reading import make_charter, read_settings, task_source
+from veilsum.charter.reading import make_charter, read_settings
+from veilsum.charter.task_file import task_source
 from veilsum.trainers.own_data import founding_state, own_trainer
 from veilsum_aggregator.jobs.veto import KEPT_MODELS
 from veilsum_aggregator.model.interfaces import CannotJudgeError

@@ -12,7 +12,7 @@ from veilsum.api import audit, export
 from veilsum.trainers.fitting import fit
 from veilsum.trainers.model import model_at
 from veilsum.trainers.tensors import state_dict_of
-from veilsum_aggregator.jobs.server_adam import ServerAdam
+from veilsum_aggregator.jobs.servers import ServerAdam
 
 SERVER_LR = 0.03
 # The last input has a variance of 1e-4, which the running variance nears from 1 in the first round.

@@ -83,7 +83,9 @@ def test_a_bad_reputation_is_drawn_less_and_a_good_one_no_more_than_a_newcomer()
     reputations = {f"good {n}": FULL for n in range(20)} | {f"bad {n}": 0 for n in range(20)}
     trainers = [*reputations, *(f"new {n}" for n in range(20))]
     drawn = Counter(
-        trainer.split()[0] for draw in range(400) for trainer in draw_cohort(trainers, (), 6, bytes(draw), reputations)
+        trainer.split()[0]
+        for draw in range(400)
+        for trainer in draw_cohort([(t,) for t in trainers], (), 6, bytes(draw), reputations)
     )
     assert drawn["good"] / drawn["new"] == pytest.approx(1, abs=0.15)
     assert drawn["bad"] / drawn["new"] == pytest.approx(0.2, abs=0.06)

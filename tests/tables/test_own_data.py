@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 from federations import finished, rounds_of, workload_for
-from veilsum.charter.reading import make_charter, read_settings, task_source
+from veilsum.charter.reading import make_charter, read_settings
+from veilsum.charter.task_file import task_source
 from veilsum.errors import InputError
 from veilsum.trainers import own_data
 from veilsum.trainers.own_data import founding_state, own_trainer

@@ -22,10 +22,10 @@ class Rotation(Record, frozen=True):
     @classmethod
     def to(cls, key: ViewingKey, box_keys: Sequence[bytes]) -> "Rotation":
         """The same key gives the same parcels, so whoever opens one can check all the others."""
-        return cls(key.id, tuple(_parcel(key.secret, box_key) for box_key in box_keys))
+        return cls(key.id, tuple(parcel_of(key.secret, box_key) for box_key in box_keys))
 
     def open(self, member: int, box_key: bytes) -> ViewingKey | None:
-        key = ViewingKey(_opened(self.parcels[member], box_key) if member < len(self.parcels) else b"")
+        key = ViewingKey(opened(self.parcels[member], box_key) if member < len(self.parcels) else b"")
         return key if len(key.secret) == 32 and key.id == self.key_id else None
 
 
@@ -38,13 +38,13 @@ class Grant(Record, frozen=True, tag="grant"):
     @classmethod
     def to(cls, box_key: bytes, text: bytes) -> "Grant":
         """The same text gives the same parcel, so each voter can check what it signs. Spaces pad it."""
-        return cls(box_key, _parcel(text + b" " * (-len(text) % 8), box_key))
+        return cls(box_key, parcel_of(text + b" " * (-len(text) % 8), box_key))
 
     def open(self, box_key: bytes) -> bytes:
-        return _opened(self.parcel, box_key)
+        return opened(self.parcel, box_key)
 
 
-def _parcel(secret: bytes, box_key: bytes) -> bytes:
+def parcel_of(secret: bytes, box_key: bytes) -> bytes:
     """It is empty if the recipient announced no usable key."""
     ephemeral = derive(secret, "rotation sender", box_key)
     sender = X25519PrivateKey.from_private_bytes(ephemeral).public_key().public_bytes_raw()
@@ -53,7 +53,7 @@ def _parcel(secret: bytes, box_key: bytes) -> bytes:
     return b""
 
 
-def _opened(parcel: bytes, box_key: bytes) -> bytes:
+def opened(parcel: bytes, box_key: bytes) -> bytes:
     """It is empty if the parcel is not for that key."""
     with suppress(ValueError, InvalidUnwrap):
         return aes_key_unwrap(_wrapping_key(box_key, parcel[:32], parcel[:32]), parcel[32:])

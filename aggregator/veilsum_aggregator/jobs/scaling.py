@@ -31,6 +31,10 @@ def needs_scaling(state: State) -> bool:
     return _SCALED not in state.facts
 
 
+def as_scaled(state: State) -> State:
+    return State(state.arrays, {**state.facts, _SCALED: True})
+
+
 def encode_moments(values: NDArray[np.float64]) -> Vectors:
     """`values` is rows by columns, finite but for NaN where one is missing."""
     if len(values) >> _ROW_BITS:
@@ -59,9 +63,7 @@ class ScalingJob:
         if not needs_scaling(state):
             return self.then.advance(state, plan, total)
         means, spreads = zip(*map(_mean_and_spread, total[_PART].reshape(-1, sum(_WIDTHS))), strict=True)
-        return State(
-            {**state.arrays, MEANS: np.array(means), SPREADS: np.array(spreads)}, {**state.facts, _SCALED: True}
-        )
+        return as_scaled(State({**state.arrays, MEANS: np.array(means), SPREADS: np.array(spreads)}, state.facts))
 
 
 def _moments(values: NDArray[np.float64]) -> tuple[int, int, int]:

@@ -18,18 +18,19 @@ from veilsum_aggregator.encoding.direction import direction_of
 from veilsum_aggregator.encoding.gauge import Gauge, Histogram, histogram_part, mark
 from veilsum_aggregator.encoding.rounding import length_of, quantise, room_in, stretches
 from veilsum_aggregator.encoding.spreading import spread
-from veilsum_aggregator.jobs.server_adam import ServerAdam
+from veilsum_aggregator.jobs.servers import Server
 from veilsum_aggregator.model.plan import Part, Plan, Scoring, Vectors
 from veilsum_aggregator.model.state import Arrays, State
 from veilsum_aggregator.model.wire import MalformedError
 
-Group: TypeAlias = Literal["weights", "statistics", "counters", "frozen"]
+Group: TypeAlias = Literal["weights", "statistics", "counters", "frozen", "personal"]
 MAX_VALUES = 2**27  # beyond this, a bound that the masks can hide is too coarse to learn with
 ROWS = "rows"
+EFFORT = "effort"  # local steps times their learning rate, where the change is divided by that
 COUNT = Part("count", 1, bound=1, one_hot=True)  # in place of the rows, where those are secret
 WEIGHTS: Final = "weights"
 # Statistics mix values of very different sizes, and are few, so they get more bits.
-_PRECISION_BITS = {WEIGHTS: 18, "statistics": 24, "counters": 24, ROWS: 24}
+_PRECISION_BITS = {WEIGHTS: 18, "statistics": 24, "counters": 24, ROWS: 24, EFFORT: 20}
 _FEWEST_ROWS = 4  # a sum is taken to have at least the median peer's rows over this
 LAST_STEP = ".last_step"  # an array of the state. No name in a state_dict begins with a dot.
 
@@ -60,7 +61,7 @@ class TrainingFacts(msgspec.Struct, frozen=True):
         """The tensors that travel, by the name of their part."""
         groups: dict[str, list[Tensor]] = {}
         for tensor in self.tensors:
-            if tensor.group != "frozen" and arrays[tensor.name].size:
+            if tensor.group not in ("frozen", "personal") and arrays[tensor.name].size:
                 groups.setdefault(tensor.group, []).append(tensor)
         return groups
 
@@ -74,13 +75,17 @@ class TrainingJob:
     origin: State
     sample: float
     room: float
-    server: ServerAdam | None = None  # without one, the weights move by their mean change
+    server: Server | None = None  # without one, the weights move by their mean change
     scrutinised: bool = False  # the rule looks at each claim of rows, and needs the last step
+    normalised: bool = (
+        False  # as in FedNova (Wang et al. 2020): the weights move by the mean effort times the mean slope
+    )
 
     def plan(self, state: State) -> Plan:
         facts = TrainingFacts.of(state)
         groups = facts.groups(state.arrays)
         lengths = {name: sum(state.arrays[t.name].size for t in group) for name, group in groups.items()} | {ROWS: 1}
+        lengths |= {EFFORT: 1} if self.normalised else {}
         parts = {
             name: gauge.part(name, lengths[name], _PRECISION_BITS[name])
             for name in lengths
@@ -93,17 +98,17 @@ class TrainingJob:
     def advance(self, state: State, plan: Plan, total: Vectors) -> State:
         facts, arrays = TrainingFacts.of(state), dict(state.arrays)
         groups, parts = facts.groups(arrays), {part.name: part for part in plan.parts}
-        histograms = {name: Histogram(total[histogram_part(name).name]) for name in [*groups, ROWS]}
+        measured = [*groups, ROWS, *[EFFORT] * self.normalised]
+        histograms = {name: Histogram(total[histogram_part(name).name]) for name in measured}
         if ROWS in parts:
-            if self.scrutinised and plan.scoring and plan.scoring.is_long_enough:
-                # The rule has seen the claims themselves, and a false mark must not overrule it.
-                rows = max(int(total[ROWS][0]) * parts[ROWS].scale, facts.gauges[ROWS].median / _FEWEST_ROWS)
-            else:
-                rows = _plausible_rows(int(total[ROWS][0]), parts[ROWS], histograms[ROWS])
+            rows = self.rows_in(state, plan, total)
             for name in groups.keys() & parts.keys():
                 if self.scrutinised and name == WEIGHTS:
                     arrays[LAST_STEP] = total[name].astype(np.float32)
-                self._move(arrays, groups[name], total[name], parts[name].scale / rows)
+                step = parts[name].scale / rows
+                if self.normalised and name == WEIGHTS:
+                    step *= _total_effort(parts.get(EFFORT), total, histograms[EFFORT]) / rows
+                self._move(arrays, groups[name], total[name], step)
         after = TrainingFacts(
             facts.tensors,
             {name: facts.gauges.get(name, Gauge()).follow(counts, self.room) for name, counts in histograms.items()},
@@ -112,6 +117,14 @@ class TrainingJob:
         )
         return State(arrays, {**state.facts, **msgspec.to_builtins(after)})
 
+    def rows_in(self, state: State, plan: Plan, total: Vectors) -> float:
+        """What a sum is divided by."""
+        steps, part = int(total[ROWS][0]), plan.part(ROWS)
+        if self.scrutinised and plan.scoring and plan.scoring.is_long_enough:
+            # The rule has seen the claims themselves, and a false mark must not overrule it.
+            return max(steps * part.scale, TrainingFacts.of(state).gauges[ROWS].median / _FEWEST_ROWS)
+        return _plausible_rows(steps, part, Histogram(total[histogram_part(ROWS).name]))
+
     def _move(self, arrays: dict[str, NDArray[Any]], group: Sequence[Tensor], flat: NDArray[Any], step: float) -> None:
         """By a mean change, which is counted in steps."""
         unit = step
@@ -119,8 +132,7 @@ class TrainingJob:
         if self.server and group[0].group == WEIGHTS:
             (flat, moments), unit = self.server.step(flat * step, arrays), 1.0
             arrays.update(moments)
-        for tensor, change in _cut(flat, group, arrays):
-            arrays[tensor.name] = _moved(tensor, arrays[tensor.name], change, unit, step)
+        arrays.update(moved(arrays, group, flat, unit, step))
 
     def _scoring(self, state: State, facts: TrainingFacts, parts: Mapping[str, Part]) -> Scoring:
         weights, median = parts[WEIGHTS], facts.gauges[WEIGHTS].median
@@ -164,16 +176,35 @@ def weight_of(length: float, rows: int, plan: Plan) -> float:
     return min([float(rows), *(room_in(part) / lengths[part.name] for part in plan.parts if lengths.get(part.name))])
 
 
+def shared_tensors(state: State) -> Arrays:
+    groups = TrainingFacts.of(state).groups(state.arrays).values()
+    return {tensor.name: state.arrays[tensor.name] for group in groups for tensor in group}
+
+
 def weights_in(state: State) -> int:
     return sum(state.arrays[t.name].size for t in TrainingFacts.of(state).tensors if t.group == WEIGHTS)
 
 
 def outputs_of(state: State) -> int:
     """The width of the last layer, or of a narrower one that feeds no other. Too low only makes the rule lenient."""
-    shapes = [state.arrays[tensor.name].shape for tensor in TrainingFacts.of(state).groups(state.arrays)[WEIGHTS]]
+    trained = [state.arrays[t.name] for t in TrainingFacts.of(state).tensors if t.group in (WEIGHTS, "personal")]
+    shapes = [array.shape for array in trained if array.size]
     layers = [shape for shape in shapes if len(shape) > 1]
     inputs = {shape[1] for shape in layers}
     return min([shape[0] for shape in layers if shape[0] not in inputs] + [layers[-1][0]]) if layers else 1
+
+
+def moved(arrays: Arrays, group: Sequence[Tensor], flat: NDArray[Any], unit: float, step: float) -> Arrays:
+    """A group's tensors after a change of `flat` units. `step` is the finest that a mean can be."""
+    return {t.name: _moved(t, arrays[t.name], change, unit, step) for t, change in _cut(flat, group, arrays)}
+
+
+def _total_effort(part: Part | None, total: Vectors, histogram: Histogram) -> float:
+    """No rule sees it, so it is kept near what the marks show. Negative claims could otherwise reverse the step."""
+    if part is None:
+        return 0.0
+    least = math.fsum(min(lower, part.bound * part.scale) for lower, _ in histogram.ranges)
+    return max(int(total[EFFORT][0]) * part.scale, least / _FEWEST_ROWS)
 
 
 def _plausible_rows(steps: int, part: Part, histogram: Histogram) -> float:

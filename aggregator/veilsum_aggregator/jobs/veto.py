@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from veilsum_aggregator.jobs.training import TrainingFacts
+from veilsum_aggregator.jobs.training import TrainingFacts, shared_tensors
 from veilsum_aggregator.model.interfaces import Assessment, Job, Judge
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import Arrays, State
@@ -34,7 +34,7 @@ class VetoJob:
         after = self.job.advance(state, plan, total)
         if plan.preparatory:
             return after
-        models = [*(_accepted(state) or [_model(state)]), _model(after)][-KEPT_MODELS:]
+        models = [*(_accepted(state) or [shared_tensors(state)]), shared_tensors(after)][-KEPT_MODELS:]
         kept = {f"{_ACCEPTED}.{n}.{name}": array for n, model in enumerate(models) for name, array in model.items()}
         return State({**after.arrays, **kept}, {**after.facts, _KEPT: len(models)})
 
@@ -64,14 +64,9 @@ class VetoJob:
         return State(arrays, {**state.facts, "steps": facts.steps + 1, _VETOES: vetoes})
 
 
-def _model(state: State) -> Arrays:
-    groups = TrainingFacts.of(state).groups(state.arrays).values()
-    return {tensor.name: state.arrays[tensor.name] for group in groups for tensor in group}
-
-
 def _accepted(state: State) -> list[Arrays]:
     """Oldest first."""
-    names = list(_model(state))
+    names = list(shared_tensors(state))
     return [{name: state.arrays[f"{_ACCEPTED}.{n}.{name}"] for name in names} for n in range(state.facts.get(_KEPT, 0))]
 
 

@@ -73,7 +73,14 @@ class Submission(Record, frozen=True):
     ephemeral_key: Bytes32
 
 
-class AccountedSubmission(Submission, frozen=True):
-    """In a federation with a privacy budget."""
+class EnclosingSubmission(Submission, frozen=True):
+    """It also brings a sealed privacy account, which only the audit reads, or else a Handoff."""
 
-    account: Annotated[bytes, msgspec.Meta(max_length=512)] = b""  # sealed, and only the audit reads it
+    enclosure: Annotated[bytes, msgspec.Meta(max_length=512)] = b""
+
+
+class Handoff(Record, frozen=True):
+    """A chain's changes so far, for the next trainer in turn."""
+
+    blob: BlobRef
+    parcel: bytes  # the blob's key, sealed to that trainer

@@ -8,6 +8,7 @@ from veilsum_aggregator.model.events import Motion
 from veilsum_aggregator.model.messages import Record
 
 MAX_ADDRESSES = 16
+_Round = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 _Multiaddr = Annotated[str, msgspec.Meta(max_length=400)]
 
 
@@ -26,7 +27,16 @@ class Ballot(Record, frozen=True, tag="ballot"):
 
 
 class Erasure(Record, frozen=True, tag="erasure"):
-    """Its sender asks that nobody keep the updates that it has posted so far."""
+    """Its sender withdraws data: nobody is to keep its updates so far, or a model that holds them."""
+
+    whole: bool = False  # all its rows, and it trains no more
+    since: _Round = 0  # the first chain round in which it had them
+
+
+class Recall(Record, frozen=True, tag="recall"):
+    """The data of a motion to extend, by which the federation goes back to the model that this round began with."""
+
+    round: _Round
 
 
 class Note(Record, frozen=True):

@@ -34,6 +34,7 @@ class Part:
     scale: float = 1.0  # the value of one integer step
     one_hot: bool = False  # the check also demands that all values are 0, but for at most one 1
     packing: Packing | None = None  # without one, a word a value
+    tallied: bool = False  # it holds counts, which are summed even under a robust aggregate
 
 
 class Public(Protocol):
@@ -78,8 +79,9 @@ class Plan:
     parts: tuple[Part, ...]
     scoring: Scoring | None = None
     sample: float = 1  # up to 1, the share of trainers drawn; above 1, their number
-    preparatory: bool = False  # the round only prepares later ones, and trainers are not paid for it
+    preparatory: bool = False  # the round trains nothing, and trainers are not paid for it
     noise: Noise | None = None
+    in_turn: bool = False  # each trainer goes on from its predecessor's work
 
     @property
     def summed(self) -> "Plan":
@@ -89,6 +91,9 @@ class Plan:
     @property
     def length(self) -> int:
         return sum(part.length for part in self.parts)
+
+    def part(self, name: str) -> Part:
+        return next(part for part in self.parts if part.name == name)
 
     def spans(self) -> list[range]:
         """Where each part's values lie among an update's words."""

@@ -45,6 +45,15 @@ class State:
     arrays: Arrays = field(default_factory=dict)
     facts: Mapping[str, Any] = field(default_factory=dict)
 
+    def under(self, prefix: str) -> Arrays:
+        """The arrays whose names begin so, by the rest of their names."""
+        return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
+
+    def holding(self, prefix: str, arrays: Arrays) -> "State":
+        """With just these under that prefix."""
+        others = {name: array for name, array in self.arrays.items() if not name.startswith(prefix)}
+        return State(others | {prefix + name: array for name, array in arrays.items()}, self.facts)
+
     def encode(self) -> bytes:
         return b"".join(self.pieces())
 

@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 import msgspec
 
 from veilsum_aggregator.encoding.sealing import ViewingKey, sealed_size
-from veilsum_aggregator.model.messages import AccountedSubmission, BlobRef, Message, Submission
+from veilsum_aggregator.model.messages import BlobRef, EnclosingSubmission, Message, Submission
 from veilsum_aggregator.model.wire import Bytes32, MalformedError, decode
 from veilsum_aggregator.rules.loss import WORST
 
@@ -19,8 +19,8 @@ class Body:
     def __init__(self, message: Message, sender: str, key: ViewingKey) -> None:
         self._message, self._sender, self._key = message, sender, key
 
-    def submission(self, plain_bytes: int, *, accounted: bool) -> Submission:
-        submission = decode(self._message.body, AccountedSubmission if accounted else Submission)
+    def submission(self, plain_bytes: int, *, encloses: bool) -> Submission:
+        submission = decode(self._message.body, EnclosingSubmission if encloses else Submission)
         return _fitting(submission, submission.blob.size == sealed_size(plain_bytes))
 
     def draw_shares(self) -> dict[int, bytes]:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from veilsum_aggregator.model.messages import AccountedSubmission, BlobRef, Message, Topic
+from veilsum_aggregator.model.messages import BlobRef, EnclosingSubmission, Handoff, Message, Topic
 from veilsum_aggregator.model.state import MAX_CHECKPOINT_BYTES
 from veilsum_aggregator.model.wire import MalformedError, decode
 from veilsum_aggregator.round.ledger import Ledger
@@ -17,9 +17,10 @@ def named_blob(reference: bytes) -> BlobRef:
 
 
 def lasting_blobs(ledger: Ledger) -> set[BlobRef]:
-    """What a new member needs, however old the federation is."""
-    blobs = set()
-    for reference in (ledger.created.charter, ledger.created.checkpoint, ledger.checkpoint):
+    """What a new member needs, however old the federation is, and the models that it may have to go back to."""
+    blobs, touched = set(), {request.touched for request in ledger.lineage.requests} - {None}
+    untouched = [link.checkpoint for link in ledger.lineage.links if link.round in touched] if touched else []
+    for reference in (ledger.created.charter, ledger.created.checkpoint, ledger.checkpoint, *untouched):
         with suppress(MalformedError):
             blobs.add(named_blob(reference))
     return blobs
@@ -30,13 +31,20 @@ def largest_posted_bytes(ledger: Ledger) -> int:
     return 2 * max((blob.size for blob in lasting_blobs(ledger)), default=0) + 2**20
 
 
+def handoff_in(message: Message, most_bytes: int) -> Handoff | None:
+    with suppress(MalformedError):
+        handoff = decode(decode(message.body, EnclosingSubmission).enclosure, Handoff)
+        return handoff if message.topic == Topic.UPDATE and handoff.blob.size <= most_bytes else None
+    return None
+
+
 def posted_blob(message: Message, most_bytes: int) -> BlobRef | None:
     """The update or the share of the sum that a message names."""
     if message.topic not in (Topic.UPDATE, Topic.SUM):
         return None
     try:
         is_update = message.topic == Topic.UPDATE
-        blob = decode(message.body, AccountedSubmission).blob if is_update else decode(message.body, BlobRef)
+        blob = decode(message.body, EnclosingSubmission).blob if is_update else decode(message.body, BlobRef)
     except MalformedError:
         return None
     return blob if blob.size <= most_bytes else None

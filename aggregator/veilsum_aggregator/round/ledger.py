@@ -9,8 +9,9 @@ from veilsum_aggregator.encoding.keyring import Grant, Rotation
 from veilsum_aggregator.model import events
 from veilsum_aggregator.model.events import Ending, Entry, MotionKind, Step
 from veilsum_aggregator.model.messages import Card, Message, Topic
-from veilsum_aggregator.model.notes import Ballot, Erasure, Note, Whereabouts
+from veilsum_aggregator.model.notes import Ballot, Erasure, Note, Recall, Whereabouts
 from veilsum_aggregator.model.wire import MalformedError, decode, digest
+from veilsum_aggregator.round.lineage import Lineage, Link, Request, Return
 from veilsum_aggregator.veils.pieces import Ceremony, Handover, Term
 
 _BALLOTS_KEPT = 8
@@ -41,6 +42,7 @@ class Member:
     slashed_wei: int = 0
     withdrawn_wei: int = 0
     erased_in_block: int | None = None  # where it last asked that its updates be removed
+    forgotten: bool = False  # it has withdrawn all its data
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,9 @@ class Round:
     ceremony: Ceremony
     key_id: bytes | None  # of the viewing key; None for the first
     began_in_block: int
+    enrolled: tuple[str, ...] = ()  # all who have ever joined with data, in order
+    lineage: int = 0  # how often the federation has gone back
+    is_last: bool = False
     log: list[Entry | PiecesStarted] = field(default_factory=list)
     posted: set[tuple[str, int]] = field(default_factory=set)  # sender and topic, valid or not
     speakers: Counter[int] = field(default_factory=Counter)  # how many have posted on each topic
@@ -86,6 +91,12 @@ class Round:
         return [item for item in self.log if isinstance(item, Entry)]
 
 
+def recall_in(motion: events.Motion) -> Recall | None:
+    with suppress(MalformedError):
+        return decode(motion.data, Recall) if motion.kind == MotionKind.EXTEND else None
+    return None
+
+
 class Ledger:
     def __init__(self, chain_id: int, address: str, created: events.Created) -> None:
         self.created = created
@@ -95,7 +106,8 @@ class Ledger:
         self.rotations: list[Rotation] = []
         self.grants: dict[str, Grant] = {}  # the latest, by auditor
         self.motions = 0
-        self.rounds_left = created.terms.rounds
+        self.rounds = created.terms.rounds  # that a lineage is to have. After a return, the contract allows more.
+        self.lineage = Lineage()
         self.round_number = 0  # of the latest round
         self.model_hash = created.model_hash
         self.checkpoint = created.checkpoint
@@ -107,12 +119,17 @@ class Ledger:
         self.ended_at = self.ended_in_block = 0
         # By culprit. A follower supplies them, since they take signatures and replaced blocks to find.
         self.conflicts: Mapping[str, Conflict] = {}
+        self._senders = 0  # of updates in the open round, as bits
         self._reporter: Member | None = None  # of the conviction whose Slashed event comes next
         self._federation = digest("federation", chain_id, address, created.charter_hash)
 
     @property
     def seats(self) -> tuple[str, ...]:
         return self.ceremony.term.seats if self.ceremony else ()
+
+    @property
+    def rounds_left(self) -> int:
+        return self.rounds - len(self.lineage.links)
 
     @property
     def validators(self) -> int:
@@ -136,9 +153,9 @@ class Ledger:
                 self.admitted.pop(event.member, None)
             case events.Noted() if event.sender in self.members:
                 self.members[event.sender].noted_at = entry.at
-                self._note(self.members[event.sender], event.body, entry.block)
+                self._note(event.sender, event.body, entry)
             case events.Carried():
-                self._carry(event.motion)
+                self._carry(event.motion, entry.transaction)
             case events.Convicted():
                 self._reporter = self.members.get(event.reporter)
             case events.Slashed() if event.member in self.members:
@@ -185,22 +202,26 @@ class Ledger:
         if unbonded or (self.step == Step.ENDED and at >= self.ended_at + self.terms.unbonding_s):
             member.stake_wei = 0
 
-    def _note(self, member: Member, body: bytes, block: int) -> None:
+    def _note(self, sender: str, body: bytes, entry: Entry) -> None:
+        member = self.members[sender]
         with suppress(MalformedError):
             match decode(body, Note).says:
                 case Whereabouts() as whereabouts:
                     member.whereabouts = whereabouts
                 case Ballot() as ballot if member.validator:
                     member.ballots = (*member.ballots, ballot)[-_BALLOTS_KEPT:]
-                case Erasure():
-                    member.erased_in_block = block
+                case Erasure() as erasure:
+                    member.erased_in_block, member.forgotten = entry.block, member.forgotten or erasure.whole
+                    self.lineage.ask(Request(sender, member.number, erasure, self.round_number, entry.transaction))
 
-    def _carry(self, motion: events.Motion) -> None:
+    def _carry(self, motion: events.Motion, transaction: str) -> None:
         self.motions += 1
         for member in self.members.values():
             member.ballots = ()
-        if motion.kind == MotionKind.EXTEND:
-            self.rounds_left += motion.value
+        if (recall := recall_in(motion)) and recall.round <= self.round_number:
+            self.lineage.returns.append(Return(range(recall.round, self.round_number + 1), transaction))
+        elif motion.kind == MotionKind.EXTEND:
+            self.rounds += motion.value
         elif motion.kind in (MotionKind.REMOVE, MotionKind.GRANT):
             with suppress(MalformedError):
                 self.rotations.append(decode(motion.data, Rotation))
@@ -215,12 +236,26 @@ class Ledger:
     def _begin(self, event: events.RoundBegan, block: int) -> None:
         if self.ceremony is None:
             raise MalformedError("a round began with no committee")
-        trainers = {address: m.number for address, m in self.members.items() if m.active and m.trains}
+        if dropped := self.lineage.go_back(self.model_hash):
+            self.model_hash, self.checkpoint = dropped.model_hash, dropped.checkpoint
+        enrolled = {address: member for address, member in self.members.items() if member.trains}
+        trainers = {address: m.number for address, m in enrolled.items() if m.active and not m.forgotten}
         inputs = digest("round", self.ceremony.term.inputs, event.round, self.model_hash, self.checkpoint, trainers)
         key_id = self.rotations[-1].key_id if self.rotations else None
-        self.round_number = event.round
-        start = self.model_hash, self.checkpoint
-        self.round = Round(event.round, inputs, event.budget_wei, *start, trainers, self.ceremony, key_id, block)
+        self.round_number, self._senders = event.round, 0
+        start, course = (self.model_hash, self.checkpoint), (len(self.lineage.returns), self.rounds_left == 1)
+        self.round = Round(
+            event.round,
+            inputs,
+            event.budget_wei,
+            *start,
+            trainers,
+            self.ceremony,
+            key_id,
+            block,
+            tuple(enrolled),
+            *course,
+        )
         if self.ceremony.pieces is not None:
             self.round.log.append(PiecesStarted(self.ceremony.pieces))
 
@@ -234,6 +269,7 @@ class Ledger:
             member.last_round = self.round.number
             if message.topic == Topic.UPDATE and message.body:
                 member.updates += 1
+                self._senders |= (sender in self.round.trainers) << member.number
                 member.first_model_updates += self.round.model_hash == self.created.model_hash
                 member.models_trained += member.last_trained != self.round.model_hash
                 member.last_trained = self.round.model_hash
@@ -253,8 +289,8 @@ class Ledger:
             self.round.log.append(PiecesStarted(ceremony.pieces))
 
     def _finalize(self, outcome: events.Outcome) -> None:
+        self.lineage.grow(Link(self.round_number, self.model_hash, self.checkpoint, self._senders))
         self.round, self.model_hash, self.checkpoint = None, outcome.model_hash, outcome.checkpoint
-        self.rounds_left -= 1
         for payee, amount_wei in zip(outcome.payees, outcome.amounts_wei, strict=False):
             if payee in self.members:
                 self.members[payee].earned_wei += amount_wei

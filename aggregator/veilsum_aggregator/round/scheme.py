@@ -21,6 +21,8 @@ class Scheme:
     veto: VetoJob | None = None  # with one, they are polled on each new model
     signs_verdicts: bool = False  # the rule is a user's code, which may not give every seat the same
     accounted: bool = False  # each update brings its sender's privacy account
+    keeps_roll: bool = False  # the state says whose updates were heard and summed
+    group: int = 1  # so many trainers are drawn and summed together, or not at all
 
     def min_updates(self, plan: Plan) -> int:
         return max(self.veil.min_updates, plan.noise.givers if plan.noise else 0)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from veilsum_aggregator.model.events import Outcome
 from veilsum_aggregator.model.messages import BlobRef, Topic
 from veilsum_aggregator.model.plan import Vectors
+from veilsum_aggregator.model.roll import called
 from veilsum_aggregator.model.state import FULL, Checkpoint
 from veilsum_aggregator.model.wire import encode
 from veilsum_aggregator.round.openings import OVER_BOUND
@@ -48,12 +49,16 @@ def settle(transcript: Transcript, total: Vectors) -> Settlement:
     state = job.advance(transcript.before.state, transcript.plan, total)
     if transcript.vetoed and transcript.scheme.veto:
         state = transcript.scheme.veto.undo(transcript.before.state)
+    if transcript.scheme.keeps_roll and not transcript.plan.preparatory:
+        numbers, summed = transcript.round.trainers, () if transcript.vetoed else transcript.selection.chosen
+        heard = [numbers[sender] for sender in transcript.submissions]
+        state = called(transcript.before.state, state, heard, [numbers[sender] for sender in summed], len(numbers))
     reputations = transcript.before.reputations
     if transcript.scheme.pays_by_contribution and transcript.survey:
         judged = [*transcript.passed, *(sender for sender, why in transcript.dropped.items() if why == OVER_BOUND)]
         reputations = reputations_after(reputations, judged, transcript.selection.worth)
     after = Checkpoint(state, transcript.selection.standings, reputations)
-    return Settlement(after, payouts(transcript), job.plan(state) is None)
+    return Settlement(after, payouts(transcript), transcript.ends_lineage or job.plan(state) is None)
 
 
 def payouts(transcript: Transcript) -> Payouts:

@@ -11,10 +11,13 @@ reference, and SUM only after the contract has fixed the set.
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from veilsum_aggregator.jobs.evaluation import for_last_round
+from veilsum_aggregator.jobs.restart import in_lineage
 from veilsum_aggregator.model import events
-from veilsum_aggregator.model.events import NOBODY, Entry, Step
+from veilsum_aggregator.model.events import NOBODY, Entry, MotionKind, Step
 from veilsum_aggregator.model.interfaces import Answers, Panel, RuleError, Verdict
 from veilsum_aggregator.model.messages import BlobRef, Message, Submission, Topic, VoidReason
 from veilsum_aggregator.model.questions import Survey
@@ -31,6 +34,8 @@ from veilsum_aggregator.veils.pieces import open_draw
 
 class Transcript:
     def __init__(self, scheme: Scheme, round_: Round, before: Checkpoint) -> None:
+        state = in_lineage(before.state, round_.lineage)
+        before = replace(before, state=for_last_round(state) if round_.is_last else state)
         plan = scheme.job.plan(before.state)
         if plan is None:
             raise MalformedError("a round began after the job had finished")
@@ -42,6 +47,7 @@ class Transcript:
 
         self.pieces: tuple[bytes, ...] | None = None
         self.cohort: frozenset[str] = frozenset()
+        self.order: tuple[str, ...] = ()  # of the cohort, where it trains in turn
         self.submissions: dict[str, Submission] = {}  # in the members' order, once submissions close
         self.dropped: dict[str, str] = {}  # updates that never reach the rule, and why
         self.passed: tuple[str, ...] = ()
@@ -53,6 +59,8 @@ class Transcript:
         self.losses: Poll[list[int]] | None = None  # opens with the scores
         self.veto: Poll[bool] | None = None  # opens with the sum
         self.rule_failure = ""
+        # The contract counts rounds to spare after a return, so the outcome must then say which is the last.
+        self.ends_lineage = round_.is_last and round_.lineage > 0
 
         # What cannot be taken back waits until these blocks are final.
         self.decided_in_block = 0  # the log has led to a set, or to abandoning the round
@@ -80,6 +88,8 @@ class Transcript:
                     self._step = began.step
                 case Entry(event=events.SetFixed() as fixed):
                     self._fix(fixed)
+                case Entry(event=events.Carried() as carried) if Topic.SUM not in self.inputs:
+                    self.ends_lineage &= carried.motion.kind != MotionKind.EXTEND
                 case Entry(event=events.Seated()) if self.veto:
                     self.veto.close(self._block)  # a deadline has passed, and any committee must be able to finish
             self._advance()
@@ -103,10 +113,10 @@ class Transcript:
 
     def _start(self, pieces: tuple[bytes, ...]) -> None:
         self.pieces = pieces
-        if self._sample_size < len(self.round.trainers):
+        if self._sample_size < len(self.round.trainers) or self.plan.in_turn:
             self.inputs[Topic.DRAW] = digest("draw inputs", self.round.inputs, pieces)
         else:
-            self._open_submissions(frozenset(self.round.trainers))
+            self._open_submissions(frozenset().union(*self._groups(self.round.trainers)))
 
     def _open_submissions(self, cohort: frozenset[str]) -> None:
         self.cohort = cohort
@@ -151,7 +161,8 @@ class Transcript:
         body, veil, seat = Body(message, sender, self.viewing_key), self.scheme.veil, self.round.seats.index
         if topic == Topic.UPDATE and message.body:
             self.dropped[sender] = "its message is malformed"
-            self.submissions[sender] = body.submission(veil.update_bytes(self.plan), accounted=self.scheme.accounted)
+            encloses = self.scheme.accounted or self.plan.in_turn
+            self.submissions[sender] = body.submission(veil.update_bytes(self.plan), encloses=encloses)
             del self.dropped[sender]
         elif topic == Topic.DRAW:
             self._draw_shares[seat(sender)] = body.draw_shares()
@@ -173,12 +184,16 @@ class Transcript:
 
     @property
     def _fewest_summed(self) -> int:
-        return selection.fewest_summed(len(self.submissions), self.scheme.min_updates(self.plan))
+        posted = self.scheme.group * len(self._groups(self.submissions))
+        return selection.fewest_summed(posted, self.scheme.min_updates(self.plan))
 
     @property
     def _sample_size(self) -> int:
         most = self.scheme.rule.most_updates if self.scheme.rule else None
         return selection.sample_size(self.plan.sample, len(self.round.trainers), most)
+
+    def _groups(self, present: Collection[str]) -> selection.Groups:
+        return selection.whole_groups(self.round.enrolled, self.scheme.group, present)
 
     def _panel(self, senders: tuple[str, ...]) -> Panel:
         assert self.plan.scoring is not None
@@ -206,9 +221,10 @@ class Transcript:
 
     def _try_draw(self) -> None:
         if draw := open_draw(self._draw_shares, len(self.round.seats)):
-            trainers, reputations = self.round.trainers, self.before.reputations
+            groups, reputations = self._groups(self.round.trainers), self.before.reputations
             seats = () if self.plan.noise else self.round.seats  # their budgets are no larger than the others'
-            self._open_submissions(selection.draw_cohort(trainers, seats, self._sample_size, draw, reputations))
+            self._open_submissions(selection.draw_cohort(groups, seats, self._sample_size, draw, reputations))
+            self.order = selection.draw_order(self.cohort, draw) if self.plan.in_turn else ()
 
     def _try_close_submissions(self) -> None:
         all_spoke = Topic.UPDATE in self.inputs and len(self.said[Topic.UPDATE]) == len(self.cohort)
@@ -230,8 +246,9 @@ class Transcript:
         if (failures := self.openings.failures(len(self.submissions), 0 if late else silent)) is None:
             return
         dropped = {sender: failures[place] for place, sender in enumerate(self.submissions) if place in failures}
-        self.dropped |= dropped
-        passed = tuple(sender for sender in self.submissions if sender not in dropped)
+        passed = tuple(sender for group in self._groups(self.submissions.keys() - dropped) for sender in group)
+        left_out = self.submissions.keys() - passed
+        self.dropped |= {s: dropped.get(s, selection.BROKEN_GROUP) for s in self.submissions if s in left_out}
         if len(passed) < self._fewest_summed:
             self._abandon(VoidReason.TOO_FEW_PASSED)
             return
@@ -259,7 +276,8 @@ class Transcript:
             self._abandon(VoidReason.RULE_FAILED)
 
     def _select(self, verdicts: Sequence[Verdict], standings: Standings) -> None:
-        self.selection = selection.select(dict(zip(self.passed, verdicts, strict=True)), standings, self._fewest_summed)
+        judged = dict(zip(self.passed, verdicts, strict=True))
+        self.selection = selection.select(judged, standings, self._fewest_summed, self._groups(self.passed))
         self.decided_in_block = self._block
         # Seats that differ on these must find out while the round can still be void, and not at the vote.
         verdicts_too = (self.selection.worth, standings) if self.scheme.signs_verdicts else ()

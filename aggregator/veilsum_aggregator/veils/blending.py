@@ -31,7 +31,8 @@ def total_of(updates: Sequence[Reader], seated: Collection[int], plan: Plan, ble
         return total
 
     weights, rows, spans = plan.scoring.part, plan.scoring.rows, dict(zip(plan.parts, plan.spans(), strict=True))
-    changes, vectors = [part for part in plan.parts if part != rows and not part.one_hot], plan.cut(total)
+    changes = [part for part in plan.parts if part != rows and not (part.one_hot or part.tallied)]
+    vectors = plan.cut(total)
     measured = {place: _measure(read, spans, rows, changes) for place, read in enumerate(updates)}
     voters = [place for place, (claim, _) in measured.items() if claim > 0]
     count = vectors[rows.name][0] = _undisputed_rows(Histogram(vectors[histogram_part(rows.name).name]), rows)

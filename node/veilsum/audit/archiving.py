@@ -83,7 +83,9 @@ class _Shelf:
         self._put(ledger.round_number, sorted(self._lasting, key=lambda blob: blob.cid))
 
     def put_round(self, round_: Round, outcome: Outcome, most_bytes: int) -> None:
-        """Without the updates of those who have asked to be forgotten."""
+        """Without the updates of those who have asked to be forgotten, or any blob of an abandoned round."""
+        if self._custody.is_abandoned(round_):
+            return
         wanted = []
         with suppress(MalformedError):
             wanted.append(named_blob(outcome.checkpoint))

@@ -12,7 +12,7 @@ from veilsum.audit import scope
 from veilsum.audit.inquiry import Brief, Inquiry
 from veilsum.audit.record import Record
 from veilsum.audit.referee import BreachError
-from veilsum.audit.report import Account, AuditReport, Finding
+from veilsum.audit.report import Abandoned, Account, AuditReport, Finding, Withdrawn
 from veilsum.audit.workbook import Workbook
 from veilsum.chain.history import START, BrokenHistoryError, HistoryChangedError
 from veilsum.charter.units import Currency
@@ -144,12 +144,22 @@ class Auditor:
             report.vetoed_rounds += is_right and summary.vetoed
             report.void_rounds += summary.closed == "void"
             report.forgotten_blobs += summary.forgotten_blobs
+            report.evaluation = summary.evaluation or report.evaluation
             if summary.epsilon is not None:
                 report.epsilon = max(summary.epsilon, report.epsilon or 0)
             if summary.closed == "finalised":
                 report.finalised_rounds += 1
                 depths[summary.depth] += 1
                 depths["thinned"] += summary.depth == "rebuilt" and bool(summary.expired_blobs)
+        report.withdrawn = [
+            Withdrawn(r.address, r.round, r.transaction, r.erasure.whole, r.erasure.since, r.touched is None)
+            for r in ledger.lineage.requests
+        ]
+        report.abandoned = [
+            Abandoned(back.rounds[0], back.rounds[-1], back.model_hash.hex(), back.transaction)
+            for back in ledger.lineage.returns
+            if back.model_hash
+        ]
         report.expired_rounds = depths["expired"]
         report.ending = None if ledger.ending is None else ledger.ending.name.lower()
         report.model_hash, report.history_hash = ledger.model_hash.hex(), self.workbook.head.history_hash.hex()

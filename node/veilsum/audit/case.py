@@ -15,7 +15,7 @@ from veilsum_aggregator.round.transcript import Transcript
 
 # How far a round was checked. A "public" one had only the checks that need no key, and a "skipped" one only those
 # that need no blob either.
-Depth: TypeAlias = Literal["rebuilt", "public", "expired", "skipped"]
+Depth: TypeAlias = Literal["rebuilt", "public", "expired", "abandoned", "skipped"]
 
 
 class Said(NamedTuple):
@@ -41,6 +41,7 @@ class Case:
     findings: list[Finding] = field(default_factory=list)
     outvoted: list[Finding] = field(default_factory=list)
     epsilons: dict[str, float] = field(default_factory=dict)  # spent so far, by those who sent an update
+    is_abandoned: bool = False  # the federation later went back on it, so its blobs may be gone
     expired_blobs: int = 0
     forgotten_blobs: int = 0
 

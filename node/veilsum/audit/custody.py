@@ -81,6 +81,9 @@ class Custody:
         missing = {blob: why for blob, why in problems.items() if blob not in expired and blob not in forgotten}
         return Absences(missing, expired, forgotten)
 
+    def is_abandoned(self, round_: Round) -> bool:
+        return self._roster.lineage.is_abandoned(round_.number)
+
     def has_erased(self, sender: str, round_: Round) -> bool:
         member = self._roster.members.get(sender)
         asked_in_block = member.erased_in_block if member else None
@@ -91,7 +94,7 @@ class Custody:
         named = _named(case, checkpoint, ledger)
         erased = {blob for sender, blob in named.updates.items() if self.has_erased(sender, case.round)}
         wanted = list(dict.fromkeys([checkpoint, *named.updates.values(), *named.shares.values()]))
-        absences = self.fetch(case.round.number, wanted, erased)
+        absences = self.fetch(case.round.number, wanted, set(wanted) if case.is_abandoned else erased)
         case.expired_blobs, case.forgotten_blobs = len(absences.expired), len(absences.forgotten)
         self._judge(case, named, absences.missing)
         return absences.gone

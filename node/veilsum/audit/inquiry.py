@@ -18,6 +18,7 @@ from veilsum.audit.summaries import Minutes, RoundSummary
 from veilsum.audit.workbook import Workbook
 from veilsum.chain.abi import SELECTORS
 from veilsum.charter.settings import Charter
+from veilsum_aggregator.jobs.evaluation import Evaluation
 from veilsum_aggregator.model import events
 from veilsum_aggregator.model.events import Entry, Step
 from veilsum_aggregator.model.messages import Topic, VoidReason
@@ -26,7 +27,7 @@ from veilsum_aggregator.model.wire import MalformedError
 from veilsum_aggregator.round.holdings import named_blob
 
 EVERY_ROUND = range(2**32)
-_AHEAD = [SELECTORS[kind] for kind in (events.Joined, events.Departed, events.Noted, events.RoundBegan)]
+_AHEAD = [SELECTORS[kind] for kind in (events.Joined, events.Departed, events.Noted, events.Carried, events.RoundBegan)]
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Brief:
 class Inquiry:
     def __init__(self, record: Record, workbook: Workbook, brief: Brief) -> None:
         self._record, self._workbook, self._brief = record, workbook, brief
-        self.place = self._looked_to = self._latest_round = self._finalised = 0
+        self.place = self._looked_to = self._latest_round = 0
         _, self.log = next(workbook.logs(0))
         self.ledger, self._roster = (record.empty_ledger(self.log.entry()) for _ in range(2))
         self._look_ahead()
@@ -84,7 +85,7 @@ class Inquiry:
         for place, log in self._workbook.logs(self._looked_to, _AHEAD):
             self._looked_to = place
             if isinstance((entry := log.entry()).event, events.RoundBegan):
-                self._latest_round = entry.event.round
+                self._latest_round = self._roster.round_number = entry.event.round
             else:
                 self._roster.apply(entry)
         self._record.reach(self._roster)
@@ -94,7 +95,6 @@ class Inquiry:
         timed_out = ledger.step == Step.SCORE and entry.at > ledger.deadline
         self.referee.see(entry, checked_before=place <= self._done)
         ledger.apply(entry)
-        self._finalised += isinstance(event, events.Finalized)
         if isinstance(event, events.RoundBegan) and ledger.checkpoint != self._start[0]:
             self._start = ledger.checkpoint, event.round
         if isinstance(event, events.SetFixed | events.RoundBegan):
@@ -119,13 +119,15 @@ class Inquiry:
         state = self._examine(case) if number in brief.rounds else None
         minutes, trained = Minutes(case, self.ledger), None
         if charter:
-            preparatory_rounds = self.ledger.terms.rounds - charter.rounds
-            trained = max(self._finalised + (case.outcome is None) - preparatory_rounds, 0)
+            leading = self.ledger.terms.rounds - charter.rounds - charter.evaluate
+            trained = max(len(self.ledger.lineage.links) + (case.outcome is None) - leading, 0)
+            if charter.evaluate and (case.round.is_last or (case.transcript and case.transcript.plan.preparatory)):
+                trained = 0
         transactions = [transaction.hash for transaction in minutes.papers.transactions]
         measures = self._record.measures(number, transactions) if brief.measured else Measures(number)
         if charter and state and trained and (metrics := brief.on_model(charter, number, state)):
             measures = Measures(number, measures.gas, {**metrics})
-        summary = minutes.summary(trained, measures)
+        summary = minutes.summary(trained, measures, Evaluation.of(state) if state else None)
         self._workbook.add_findings(place, case.findings, withstood=False)
         self._workbook.add_findings(place, case.outvoted, withstood=True)
         self._workbook.add_round(place, summary, minutes.papers, minutes.parts)
@@ -136,7 +138,7 @@ class Inquiry:
         """As deeply as the key and the blobs allow."""
         if self.custody is None or self._record.blobs is None:
             return None
-        case.depth = "public"
+        case.depth, case.is_abandoned = "public", self.custody.is_abandoned(case.round)
         try:
             return self._with_blobs(case, self.custody)
         except MalformedError as error:
@@ -153,6 +155,8 @@ class Inquiry:
             return None
         gone = custody.check(case, checkpoint := named_blob(case.outcome.checkpoint), self.ledger)
         state = rebuilder.rebuild(case, checkpoint, gone) if rebuilder and case.transcript else None
+        if case.depth == "public" and case.is_abandoned and case.forgotten_blobs:
+            case.depth = "abandoned"
         if case.depth == "public" and case.expired_blobs:
             case.depth = "expired"
         return state
@@ -160,7 +164,8 @@ class Inquiry:
     def _has_start(self, case: Case, custody: Custody, rebuilder: Rebuilder) -> bool:
         if rebuilder.holds(case.round.checkpoint):
             return True
-        absences = custody.fetch(self._start[1], [start := named_blob(case.round.checkpoint)])
+        start = named_blob(case.round.checkpoint)
+        absences = custody.fetch(self._start[1], [start], [start] * case.is_abandoned)
         if absences.expired:
             case.depth = "expired"
         elif absences.missing and case.void_reason != VoidReason.LATE:

@@ -84,8 +84,8 @@ class Rebuilder:
             cids = {seats[seat]: blob.cid for seat, blob in transcript.sum_shares.items()}
             if len(shares) == len(cids):
                 case.blame_quorum(case.closing, "The recorded shares do not open to a sum.", **cids)
-            elif (
-                not case.findings and not case.expired_blobs
+            elif not (
+                case.findings or case.expired_blobs or (case.is_abandoned and case.forgotten_blobs)
             ):  # a share that is gone may have been the one that opened it
                 what = "The shares that are available do not open to a sum."
                 case.findings.append(case.about(None, None, what, "storage", **cids))

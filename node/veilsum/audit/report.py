@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from veilsum.charter.units import COIN, Currency
+from veilsum_aggregator.jobs.evaluation import Evaluation
 
 # Storage is whoever should keep the blobs. A copy is a run's folder or an archive, and a file is that of --model.
 Blame: TypeAlias = Literal["member", "quorum", "founder", "storage", "endpoint", "copy", "file"]
@@ -80,6 +81,27 @@ class Provenance(msgspec.Struct, frozen=True):
     model_hash: str
     transaction: str
     contributors: list[Contributor]
+    abandoned: bool = False  # the federation went back on it, as it holds withdrawn data
+
+
+class Withdrawn(msgspec.Struct, frozen=True):
+    """A request to be forgotten."""
+
+    address: str
+    chain_round: int
+    transaction: str
+    whole: bool  # all the member's rows
+    since: int
+    is_met: bool  # no round of the latest model's lineage had an update of those data
+
+
+class Abandoned(msgspec.Struct, frozen=True):
+    """A lineage that the federation went back on."""
+
+    first_round: int  # chain rounds. The next lineage begins with the model that the first began with.
+    last_round: int
+    model_hash: str  # its last
+    transaction: str  # of the motion
 
 
 class AuditReport(msgspec.Struct):
@@ -110,3 +132,6 @@ class AuditReport(msgspec.Struct):
     statement: Statement | None = None
     model: Provenance | None = None
     epsilon: float | None = None  # the most that any member has spent, if the charter has a privacy budget
+    evaluation: Evaluation | None = None  # the latest that was rebuilt
+    withdrawn: list[Withdrawn] = []
+    abandoned: list[Abandoned] = []

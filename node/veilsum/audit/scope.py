@@ -19,6 +19,8 @@ def checked(inquiry: Inquiry, depths: Counter[str]) -> Iterator[str]:
     yield "each payout, slash and withdrawal, against the signed outcomes"
     if inquiry.founding.charter and inquiry.founding.charter.posts_accounts:
         yield "each trainer's epsilon, from its noise and its updates on chain, in the rounds that the key opens"
+    if inquiry.ledger.lineage.requests:
+        yield "for each request to be forgotten, whether the latest model descends from a round with those data"
     if with_blobs := depths["rebuilt"] + depths["public"] - depths["thinned"]:
         yield f"that the blobs of {_rounds(with_blobs)} are available and match their hashes"
     if depths["rebuilt"]:
@@ -48,8 +50,10 @@ def unchecked(record: Record, inquiry: Inquiry, depths: Counter[str], forgotten_
         yield f"some blobs of {_rounds(depths['thinned'])} that could still be rebuilt, {gone}"
     if (charter := inquiry.founding.charter) and charter.dp_epsilon and not charter.posts_accounts:
         yield "what privacy each trainer has spent, since a charter of this version keeps that in its journal alone"
+    if depths["abandoned"]:
+        yield f"the arithmetic of {_rounds(depths['abandoned'])} that were abandoned, and are no part of the model"
     if forgotten_blobs:
-        yield f"{forgotten_blobs:,} updates that were removed because their senders asked to be forgotten"
+        yield f"{forgotten_blobs:,} blobs that were removed because members asked to be forgotten"
     if inquiry.ledger.round:
         yield f"the arithmetic of chain round {inquiry.ledger.round.number}, which has not closed"
 
@@ -62,6 +66,8 @@ def assumptions(record: Record, inquiry: Inquiry, depths: Counter[str]) -> Itera
         yield "a quorum of seats worked honestly in the rounds that were not rebuilt"
     if inquiry.founding.charter and inquiry.founding.charter.dp_epsilon:
         yield "trainers added the noise that they account for, which nobody else can see"
+    if any(not request.erasure.whole for request in inquiry.ledger.lineage.requests):
+        yield "members that withdrew some rows have stopped using them, which nobody else can see"
     if inquiry.resumed_rounds:
         yield f"nobody changed the file that it resumed from, which vouches for {_rounds(inquiry.resumed_rounds)}"
 

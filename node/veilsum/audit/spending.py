@@ -6,7 +6,7 @@ from veilsum.audit.case import Case
 from veilsum.charter.budget import Budget
 from veilsum.charter.settings import Charter
 from veilsum_aggregator.encoding.sealing import ViewingKey
-from veilsum_aggregator.model.messages import AccountedSubmission, Topic
+from veilsum_aggregator.model.messages import EnclosingSubmission, Topic
 from veilsum_aggregator.model.wire import MalformedError, decode
 from veilsum_aggregator.round.ledger import Ledger, Member
 
@@ -35,7 +35,7 @@ def _claims(case: Case, key: ViewingKey) -> Iterator[tuple[str, Budget | None]]:
     for sender, (message, _) in case.said[Topic.UPDATE].items():
         if message.body:
             try:
-                sealed = decode(message.body, AccountedSubmission).account
+                sealed = decode(message.body, EnclosingSubmission).enclosure
                 yield sender, decode(key.unseal_body(sealed, message.inputs, sender), Budget)
             except MalformedError:
                 yield sender, None

@@ -16,13 +16,19 @@ def statement_of(auditor: Auditor, report: AuditReport, address: str) -> Stateme
 
 
 def provenance_of(auditor: Auditor, chain_round: int) -> Provenance:
-    """Whose updates the model of a rebuilt round holds. Those of a vetoed round were undone."""
+    """Whose updates the model of a rebuilt round holds. Those of a vetoed or abandoned round were undone."""
+    assert auditor.inquiry is not None
+    lineage = auditor.inquiry.ledger.lineage
+    undone = [back.rounds for back in lineage.returns if back.rounds.stop <= chain_round]
     counts, earned_wei = Counter[tuple[str, str]](), Counter[str]()
     for summary in auditor.workbook.rounds():
         for part in auditor.workbook.parts_in(summary.chain_round):
             earned_wei[part.address] += part.earned_wei
             counts[part.address, part.fate] += (
-                summary.closed == "finalised" and summary.round != 0 and not summary.vetoed
+                summary.closed == "finalised"
+                and summary.round != 0
+                and not summary.vetoed
+                and not any(summary.chain_round in rounds for rounds in undone)
             )
         if summary.chain_round == chain_round:
             break
@@ -33,4 +39,11 @@ def provenance_of(auditor: Auditor, chain_round: int) -> Provenance:
         for a in auditor.accounts()
         if counts[a.address, "accepted"] or counts[a.address, "posted"]
     ]
-    return Provenance(summary.round or 0, chain_round, summary.model_hash or "", summary.transaction, contributors)
+    return Provenance(
+        summary.round or 0,
+        chain_round,
+        summary.model_hash or "",
+        summary.transaction,
+        contributors,
+        lineage.is_abandoned(chain_round),
+    )

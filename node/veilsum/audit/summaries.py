@@ -11,6 +11,7 @@ from veilsum.audit.case import Case, Depth
 from veilsum.audit.rebuilding import payouts_in
 from veilsum.audit.record import Measures
 from veilsum.audit.report import Fate, Part
+from veilsum_aggregator.jobs.evaluation import Evaluation
 from veilsum_aggregator.model import events
 from veilsum_aggregator.model.messages import BlobRef, Topic, VoidReason
 from veilsum_aggregator.model.state import FULL
@@ -21,6 +22,7 @@ from veilsum_aggregator.round.transcript import Transcript
 from veilsum_aggregator.rules.scores import read_scores
 
 _LETTERS = {"accepted": "a", "rejected": "r", "absent": "x", "posted": "p", "": "."}
+_EACH_ROUND = ("accuracy", "rmse", "loss")
 _TOPICS = {topic.value: topic.name.lower().replace("_", " ") for topic in Topic}
 _VOID = {
     VoidReason.LATE.value: "the committee did not fix a set in time",
@@ -51,6 +53,8 @@ class RoundSummary(msgspec.Struct, frozen=True):
     accepted_score: float | None  # the median agreement with the reference
     rejected_score: float | None
     epsilon: float | None = None  # the most that any of its trainers has spent
+    lineage: int = 0  # how often the federation had gone back
+    evaluation: Evaluation | None = None  # the latest, on the peers' held-out rows
 
 
 class Transaction(msgspec.Struct, frozen=True):
@@ -89,7 +93,8 @@ class Minutes:
             transactions_of(case.round.entries),
         )
 
-    def summary(self, number: int | None, measures: Measures) -> RoundSummary:
+    def summary(self, number: int | None, measures: Measures, evaluation: Evaluation | None) -> RoundSummary:
+        held_out = {f"held-out {k}": v for k, v in evaluation.metrics.items() if k in _EACH_ROUND} if evaluation else {}
         case, outcome, reason = self._case, self._case.outcome, self._case.void_reason
         fates = {part.address: _LETTERS[part.fate] for part in self.parts}
         blobs = [*self._updates.values(), *self._shares.values(), self._checkpoint]
@@ -110,11 +115,13 @@ class Minutes:
             paid_wei=sum(outcome.amounts_wei) if outcome else 0,
             bytes=sum(blob.size for blob in blobs if blob),
             gas=measures.gas,
-            metrics=measures.metrics,
+            metrics=measures.metrics | held_out,
             fates="".join(fates.get(address, ".") for address in self._ledger.members),
             accepted_score=self._median_score("accepted"),
             rejected_score=self._median_score("rejected"),
             epsilon=max(case.epsilons.values(), default=None),
+            lineage=case.round.lineage,
+            evaluation=evaluation,
         )
 
     def _median_score(self, fate: Fate) -> float | None:

@@ -1,12 +1,18 @@
 """The job that a charter names."""
 
+from pathlib import Path
+
 from veilsum.charter.budget import MASKS_SHARE
 from veilsum.charter.compression import compression_of
-from veilsum.charter.settings import UNMEASURED, Charter
+from veilsum.charter.settings import NORMALISED, UNMEASURED, Charter
+from veilsum.charter.task_file import own_server
 from veilsum_aggregator.jobs.crfl import CrflJob
+from veilsum_aggregator.jobs.cyclic import CyclicJob
+from veilsum_aggregator.jobs.drift import ScaffoldJob, SvrgJob
+from veilsum_aggregator.jobs.evaluation import EvaluatedJob
 from veilsum_aggregator.jobs.noisy import NoisyJob
-from veilsum_aggregator.jobs.scaling import MEANS, ScalingJob
-from veilsum_aggregator.jobs.server_adam import ServerAdam
+from veilsum_aggregator.jobs.scaling import MEANS, ScalingJob, needs_scaling
+from veilsum_aggregator.jobs.servers import Server, ServerAdam, ServerMomentum, ServerYogi
 from veilsum_aggregator.jobs.stats import StatsJob
 from veilsum_aggregator.jobs.training import TrainingJob
 from veilsum_aggregator.jobs.veto import VetoJob
@@ -15,14 +21,17 @@ from veilsum_aggregator.model.state import State
 from veilsum_aggregator.rules.loss import Appraiser
 from veilsum_aggregator.veils.shares import exposure_for
 
+_JOBS = {"scaffold": ScaffoldJob, "fedsvrg": SvrgJob, "cyclic": CyclicJob}
 
-def job_of(charter: Charter, origin: State) -> Job:
+
+def job_of(charter: Charter, origin: State, task: Path | None = None) -> Job:
     if charter.job == "stats":
         return StatsJob()
-    server = ServerAdam(charter.server_lr) if charter.algorithm == "fedadam" else None
-    job = _training_job(charter, origin, server, scrutinised=charter.rule not in UNMEASURED)
+    job = _training_job(charter, origin, _server_of(charter, task), scrutinised=charter.rule not in UNMEASURED)
     if charter.crfl_clip or charter.crfl_noise:
         job = CrflJob(job, charter.crfl_clip, charter.crfl_noise, charter.rounds)
+    if charter.evaluate:
+        job = EvaluatedJob(job, charter.patience)
     if _is_scaled(charter, origin):
         job = ScalingJob(job)
     return VetoJob(job) if charter.veto else job
@@ -38,14 +47,28 @@ def appraiser_of(charter: Charter, origin: State) -> Appraiser | None:
 
 
 def chain_rounds(charter: Charter, origin: State) -> int:
-    """How many rounds the contract must finalise, with those that only prepare: scaling, and calibration."""
-    return charter.rounds + _is_scaled(charter, origin) + (charter.job == "train" and not charter.noises_sum)
+    """How many rounds the contract must finalise, with those that train nothing: scaling, calibration, evaluation."""
+    calibrations = 0 if charter.job != "train" or charter.noises_sum else 1 + (charter.algorithm == "fedsvrg")
+    return charter.rounds + _is_scaled(charter, origin) + calibrations + charter.evaluate
 
 
-def _training_job(charter: Charter, origin: State, server: ServerAdam | None, *, scrutinised: bool) -> Job:
+def _server_of(charter: Charter, task: Path | None) -> Server | None:
+    match charter.algorithm:
+        case "task":
+            return own_server(task, charter.task)
+        case "fedadam":
+            return ServerAdam(charter.server_lr, charter.debias)
+        case "fedyogi":
+            return ServerYogi(charter.server_lr)
+    is_plain = charter.algorithm == "fedavg" or (charter.server_lr, charter.momentum) == (1, 0)
+    return None if is_plain else ServerMomentum(charter.server_lr, charter.momentum)
+
+
+def _training_job(charter: Charter, origin: State, server: Server | None, *, scrutinised: bool) -> Job:
     shared = origin, charter.sample, charter.room, server
     if not charter.noises_sum:
-        return compression_of(charter).wrap(TrainingJob(*shared, scrutinised))
+        job = _JOBS.get(charter.algorithm, TrainingJob)(*shared, scrutinised, charter.algorithm in NORMALISED)
+        return compression_of(charter).wrap(job)
     # In each round, a peer's data shift the masks of its update, and those of the noise that makes up for it.
     exposure = exposure_for(MASKS_SHARE * charter.dp_delta / (2 * charter.rounds))
     noisy = NoisyJob(
@@ -60,4 +83,4 @@ def _training_job(charter: Charter, origin: State, server: ServerAdam | None, *,
 
 
 def _is_scaled(charter: Charter, origin: State) -> bool:
-    return bool(charter.target) and len(origin.arrays.get(MEANS, ())) > 0
+    return bool(charter.target) and len(origin.arrays.get(MEANS, ())) > 0 and needs_scaling(origin)

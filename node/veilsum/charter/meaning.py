@@ -8,7 +8,7 @@ from veilsum.charter.privacy import promise_of
 from veilsum.charter.refusals import require_workable_model
 from veilsum.charter.rules import opened_by, rule_of
 from veilsum.charter.settings import BLENDED, Charter
-from veilsum.charter.task_file import own_rule, rehearse_rule
+from veilsum.charter.task_file import own_rule, own_server, rehearse_rule, rehearse_server
 from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.jobs.training import weights_in
 from veilsum_aggregator.jobs.veto import VetoJob
@@ -46,6 +46,12 @@ def guarantee_of(charter: Charter, origin: State | None = None) -> str:
         promises.append("With top-k, a sum shows the members each value that only one peer sent.")
     if charter.veto:
         promises.append("A majority of the seats can veto a new model; members see it, and how each seat voted.")
+    if charter.algorithm == "cyclic":
+        promises.append("Each peer reads the work of those before it, and the second reads the first's update.")
+    if charter.group > 1:
+        promises.append(f"Trainers are summed in groups of {charter.group}, by the order of joining, or not at all.")
+    if charter.evaluate:
+        promises.append("Members see each model's results on all peers' held-out rows together.")
     if charter.dp_epsilon:
         promises.append(promise_of(charter))
     return " ".join(promises)
@@ -56,11 +62,13 @@ def require_workable(charter: Charter, origin: State, task: Path | None) -> None
     require_workable_model(charter, origin)
     if charter.rule == "task":
         rehearse_rule(own_rule(task, charter.task))
+    if charter.algorithm == "task":
+        rehearse_server(own_server(task, charter.task), weights_in(origin))
 
 
 def scheme_of(charter: Charter, origin: State, keyring: Keyring, task: Path | None = None) -> Scheme:
-    """The task file is needed, and run, only for rule=task."""
-    job = job_of(charter, origin)
+    """The task file is needed, and run, only for its rule() or server()."""
+    job = job_of(charter, origin, task)
     return Scheme(
         job,
         rule_of(charter, task),
@@ -72,6 +80,8 @@ def scheme_of(charter: Charter, origin: State, keyring: Keyring, task: Path | No
         veto=job if isinstance(job, VetoJob) else None,
         signs_verdicts=charter.rule == "task",
         accounted=charter.posts_accounts,
+        keeps_roll=charter.algorithm == "scaffold" or charter.staleness > 0,
+        group=charter.group,
     )
 
 

@@ -11,7 +11,7 @@ from veilsum.errors import InputError
 from veilsum_aggregator.round.selection import sample_size
 
 _PEER_KEYS = ("dp.givers", "dp.colluders", "dp.noise")
-_SGD_KEYS = ("dp.clip", "lr", "batch_size", "epochs")
+_SGD_KEYS = ("dp.clip", "lr", "schedule", "warmup", "batch_size", "epochs")
 _DATALESS = 2  # allowing for these, five validators with no data and three trainers still open a sum
 _LUCKY_DEVIATIONS = 2
 

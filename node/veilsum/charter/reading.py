@@ -1,7 +1,7 @@
 """From a TOML file and overrides to a charter, or to one message that says what is wrong."""
 
 import difflib
-import hashlib
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import get_args
 import msgspec
 
 from veilsum.charter.compression import require_workable_compression, spelled, written_out
+from veilsum.charter.methods import method_defaults, require_workable_method
 from veilsum.charter.privacy import privacy_defaults, with_privacy
 from veilsum.charter.refusals import require_workable_rule
 from veilsum.charter.settings import KINDS, UNMEASURED, WIDE_ROOM, Charter
@@ -25,6 +26,20 @@ _LIST_KEYS = ("classes", "ignore", "numbers", "categories")
 _TRAINING_KEYS: tuple[str, ...] = (
     "algorithm",
     "server_lr",
+    "momentum",
+    "debias",
+    "prox",
+    "sam",
+    "show_successor",
+    "schedule",
+    "warmup",
+    "group",
+    "staleness",
+    "evaluate",
+    "patience",
+    "personal",
+    "finetune",
+    "retrainings",
     "model",
     "lr",
     "batch_size",
@@ -54,7 +69,8 @@ def make_charter(settings: Mapping[str, object], members: int | None = None) -> 
     # A file that names version 1 has always meant that version's default rule.
     older = {"rule": "agreement"} if settings.get("version") == 1 else {}
     charter = msgspec.convert(
-        {**older, **privacy_defaults(settings), **settings, "version": Charter().version}, Charter
+        {**older, **method_defaults(settings), **privacy_defaults(settings), **settings, "version": Charter().version},
+        Charter,
     )
     if charter.rule in UNMEASURED or charter.job == "stats":
         if settings.get("pay") == "contribution":
@@ -89,8 +105,7 @@ def make_charter(settings: Mapping[str, object], members: int | None = None) -> 
         raise InputError(f"{idle[0]} describes a table with a target. Add --set target=COLUMN, or leave it out.")
     if charter.sample > 1 and (charter.sample < 3 or not charter.sample.is_integer()):
         raise InputError(f"sample={charter.sample:g} is neither a share up to 1 nor a whole number of 3 or more.")
-    if "server_lr" in settings and charter.algorithm == "fedavg":
-        raise InputError("algorithm=fedavg takes no server_lr. Add --set algorithm=fedadam, or leave it out.")
+    require_workable_method(charter, settings, members)
     charter = with_privacy(charter, settings, members)
     if not 0 < charter.stake_wei <= _MAX_WEI >> 16:
         raise InputError(f"stake_wei must be from 1 to {_MAX_WEI >> 16}, not {charter.stake_wei}.")
@@ -101,15 +116,6 @@ def make_charter(settings: Mapping[str, object], members: int | None = None) -> 
     require_workable_rule(charter, settings, members)
     require_workable_compression(charter)
     return msgspec.structs.replace(charter, compression=written_out(charter.compression))
-
-
-def task_source(path: Path) -> tuple[bytes, str]:
-    """A task file's bytes, and the hash that a charter pins."""
-    try:
-        source = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read the task file {path}: {error.strerror}. Check the path.") from error
-    return source, hashlib.sha256(source).hexdigest()
 
 
 def _read_file(path: Path) -> dict[str, object]:
@@ -160,7 +166,7 @@ def _flattened(given: Mapping[str, object]) -> Iterator[tuple[str, object]]:
 def _tidied(key: str, value: object) -> object:
     if key in ("column", "target"):
         return str(value).strip() if isinstance(value, str | int) else value
-    if key in _LIST_KEYS:
+    if key in (*_LIST_KEYS, "personal"):
         names = value.split(",") if isinstance(value, str) else value
         if not isinstance(names, list | tuple) or not all(isinstance(name, str | int | float) for name in names):
             return None
@@ -168,7 +174,7 @@ def _tidied(key: str, value: object) -> object:
     if key.endswith("_wei"):
         return exact_wei(value)
     if isinstance(value, bool):
-        return value if key == "veto" else None  # or true would pass for 1
+        return value if get_args(KINDS[key])[0] is bool else None  # or true would pass for 1
     if not isinstance(value, str):
         return value
     text = value.strip().lower()
@@ -176,6 +182,8 @@ def _tidied(key: str, value: object) -> object:
         return f"0{text}"
     if key == "compression":
         return spelled(text)
+    if key == "algorithm":
+        return re.sub("[-_ ]", "", text)
     return text.replace("_", "-") if key == "rule" else text
 
 

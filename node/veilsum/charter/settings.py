@@ -16,6 +16,25 @@ DEFAULT_RULE: RuleName = "scrutiny"
 COMPARING = get_args(_Comparing)  # the rules that open the cosine of every pair of updates
 BLENDED = get_args(_Blended)  # those that put a robust aggregate in place of the sum
 UNMEASURED = ("agreement", "none")  # the rules that open too little to check a claim of rows, or to pay by
+_Correcting = Literal["scaffold", "fedsvrg"]
+_Distilling = Literal["feded", "fedkt"]
+_Adaptive = Literal["fedadam", "fedyogi"]
+Algorithm = Literal[
+    "fedavg",
+    "fedsgd",
+    "fedprox",
+    "fedsam",
+    "fednova",
+    _Correcting,
+    "fedavgm",
+    _Adaptive,
+    "pfedme",
+    _Distilling,
+    "cyclic",
+    "task",
+]
+NORMALISED = ("fednova", *get_args(_Correcting))  # the algorithms that send a slope, and not a change
+DISTILLING, ADAPTIVE = get_args(_Distilling), get_args(_Adaptive)
 WIDE_ROOM = 16.0
 _YEAR_S = 365 * 24 * 3600
 
@@ -25,6 +44,7 @@ def _whole(least: int, most: int) -> Meta:
 
 
 _Seconds = Annotated[int, _whole(1, _YEAR_S)]
+_Switch = Annotated[bool, Meta(description="true or false")]
 _Wei = Annotated[int, Meta(ge=0, description="a whole number of wei, 0 or more")]
 _Names = Annotated[
     tuple[Annotated[str, Meta(min_length=1, max_length=200)], ...],
@@ -53,18 +73,27 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
     privacy: Annotated[Literal["shares", "committee"], Meta(description="shares or committee")] = "shares"
     rule: Annotated[RuleName, Meta(description=f"one of {', '.join(get_args(RuleName))}")] = DEFAULT_RULE
     poisoners: Annotated[float, Meta(ge=0, lt=0.5, description="a share from 0 to under 0.5")] = 0.3
-    veto: Annotated[bool, Meta(description="true or false")] = False
+    veto: _Switch = False
     crfl_clip: Annotated[float, Meta(gt=0, le=1e9, description="a number above 0, up to 1e9")] | None = None
     crfl_noise: Annotated[float, Meta(ge=0, le=1e3, description="a number from 0 to 1000")] = 0.0
 
-    algorithm: Annotated[Literal["fedavg", "fedadam"], Meta(description="fedavg or fedadam")] = "fedavg"
+    algorithm: Annotated[Algorithm, Meta(description=f"one of {', '.join(get_args(Algorithm))}")] = "fedavg"
     server_lr: Annotated[float, Meta(gt=0, le=1e6, description="a number above 0, up to 1e6")] = 0.01
+    momentum: Annotated[float, Meta(ge=0, lt=1, description="a number from 0 to under 1")] = 0.0
+    debias: _Switch = False
+    prox: Annotated[float, Meta(ge=0, le=1e6, description="a number from 0 to 1e6")] = 0.0
+    sam: Annotated[float, Meta(ge=0, le=1e3, description="a number from 0 to 1000")] = 0.0
+    show_successor: _Switch = False
     model: Annotated[
         str, Meta(pattern=r"\A(linear|mlp:[1-9][0-9]{0,3})\Z", description="linear, or mlp:WIDTH up to mlp:9999")
     ] = "mlp:200"
     task: Annotated[str, Meta(pattern=r"\A([0-9a-f]{64})?\Z", description="the SHA-256 of a task file")] = ""
     rounds: Annotated[int, _whole(1, 100_000)] = 10
     lr: Annotated[float, Meta(gt=0, le=1e6, description="a number above 0, up to 1e6")] = 0.1
+    schedule: Annotated[
+        Literal["constant", "cosine", "linear", "step"], Meta(description="constant, cosine, linear or step")
+    ] = "constant"
+    warmup: Annotated[int, _whole(0, 100_000)] = 0
     batch_size: Annotated[int, _whole(1, 2**30)] = 32
     epochs: Annotated[int, _whole(1, 10_000)] = 1
     sample: Annotated[
@@ -72,6 +101,13 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
     ] = 1.0
     room: Annotated[float, Meta(ge=1, le=1000, description="a number from 1 to 1000")] = 2.5
     compression: _Compression = "none"
+    group: Annotated[int, _whole(1, 500)] = 1
+    staleness: Annotated[int, _whole(0, 100)] = 0
+    evaluate: _Switch = False
+    patience: Annotated[int, _whole(0, 100_000)] = 0
+    personal: _Names = ()
+    finetune: Annotated[int, _whole(0, 10_000)] = 0
+    retrainings: Annotated[int, _whole(0, 1000)] = 3
     column: Annotated[str, Meta(max_length=200, description="a column's name or number")] = ""
 
     dp_level: Annotated[Literal["record", "peer", "local"], Meta(description="record, peer or local")] = "record"
@@ -114,6 +150,21 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
     def holds_out(self) -> bool:
         """Whether validators keep some rows out of their training, to judge by."""
         return self.veto or self.rule == "loss"
+
+    @property
+    def personalises(self) -> bool:
+        """Whether each peer ends with a model of its own."""
+        return bool(self.personal or self.finetune) or self.algorithm in DISTILLING
+
+    @property
+    def measures(self) -> bool:
+        """Whether every peer keeps some rows out of its training, to measure models by."""
+        return self.evaluate or self.personalises
+
+    @property
+    def runs_task(self) -> bool:
+        """Whether validators and the audit run the task file."""
+        return "task" in (self.rule, self.algorithm)
 
     @property
     def noises_sum(self) -> bool:

@@ -22,6 +22,7 @@ _DEPTHS = {
     "rebuilt": "rebuilt and right",
     "public": "its signatures and blobs are right",
     "expired": "its signatures are right, and its blobs have expired",
+    "abandoned": "its signatures are right, and it was abandoned",
     "skipped": "its signatures are right",
 }
 
@@ -50,6 +51,14 @@ def audit_lines(report: AuditReport) -> Iterator[str]:
     yield from (f"  Attested by the seats, not recomputed: {what}." for what in report.attested)
     if report.epsilon is not None:
         yield f"  Privacy, recomputed: the most that any member has spent is epsilon {report.epsilon:.3g}."
+    if report.evaluation:
+        yield f"  {report.evaluation}"
+    for old in report.abandoned:
+        yield f"  Abandoned: chain rounds {old.first_round} to {old.last_round}, and their model {old.model_hash}."
+    for request in report.withdrawn:
+        data = f"{'the data' if request.whole else 'some rows'} of {request.address}"
+        verdict = "Forgotten: the model's lineage is free of" if request.is_met else "NOT FORGOTTEN: the model holds"
+        yield f"  {verdict} {data}, withdrawn in chain round {request.chain_round}."
     if report.model_hash:
         if report.ending != "completed":
             yield f"The federation did not complete its job: {report.ending or 'the record stops before its end'}."
@@ -89,6 +98,7 @@ def _provenance_lines(model: Provenance, currency: Currency) -> Iterator[str]:
     yield ""
     yield f"The file is the model of round {model.round} (chain round {model.chain_round})."
     yield f"It was finalised in transaction {model.transaction}."
+    yield from ["It was ABANDONED, since it holds data that were withdrawn."] * model.abandoned
     yield f"{'contributor':<42}  {'updates':>7}  {'unchecked':>9}  {'earned, ' + currency.symbol:>22}  name"
     for who in model.contributors:
         counts = f"{who.updates:>7}  {who.unchecked_updates:>9}"

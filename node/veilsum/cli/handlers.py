@@ -204,6 +204,22 @@ def withdraw(password_file: str | None, **options: Any) -> None:
         )
 
 
+def forget(yes: bool, password_file: str | None, **options: Any) -> None:
+    from veilsum.commands.forget import Forgetting, forget
+
+    def confirm(outlook: Forgetting) -> bool:
+        say(printing.forgetting_lines(outlook))
+        return yes or agrees("Withdraw them?")
+
+    forget(password=password(password_file), confirm=confirm, **options)
+    then = (
+        "Start `veilsum peer` with the rows that remain."
+        if options["some_rows"]
+        else "`veilsum leave` frees your stake."
+    )
+    say([f"The request is on chain, and `veilsum audit` shows when it has been met. {then}"])
+
+
 def leave(password_file: str | None, **options: Any) -> None:
     from veilsum.commands.governing import leave
 

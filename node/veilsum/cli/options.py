@@ -9,8 +9,8 @@ from veilsum.errors import InputError
 _Add = Callable[..., object]
 _SIMULATING = ("simulate", "probe", "compare")
 _READING = ("audit", "dashboard", "archive", "export")
-_SIGNING = ("keys", "create", "join", "invite", "peer", "relay", "start", "vote", "fund", "withdraw", "leave")
-_IN_A_FEDERATION = ("invite", "peer", "relay", "status", "start", "vote", "fund", "withdraw", "leave")
+_SIGNING = ("keys", "create", "join", "invite", "peer", "relay", "start", "vote", "fund", "withdraw", "forget", "leave")
+_IN_A_FEDERATION = ("invite", "peer", "relay", "status", "start", "vote", "fund", "withdraw", "forget", "leave")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,6 +45,7 @@ def parser() -> argparse.ArgumentParser:
         "start": "begin the rounds before all have joined, as the founder",
         "fund": "top up the reward pool",
         "withdraw": "take rewards, an unbonded stake and any refund",
+        "forget": "withdraw your data, and have the federation train again without them",
         "leave": "give up membership, for good",
         "relay": "hold everybody's ciphertext, and batch their messages",
         "testnet": "run a lasting local chain and IPFS node",
@@ -57,6 +58,7 @@ def parser() -> argparse.ArgumentParser:
         _simulation_options(add[name])
     _lab_options(add)
     _founding_options(add)
+    _learning_options(add)
     _running_options(add)
     _auditing_options(add)
     _shared_options(add)
@@ -135,12 +137,25 @@ def _founding_options(add: dict[str, _Add]) -> None:
     )
     add["invite"]("-o", dest="output", required=True, metavar="FILE", help="a new file")
     add["invite"]("--for-relay", action="store_true", help="leave out the charter and the viewing keys")
-    motions = ["admit", "admit-validator", "remove", "grant", "extend", "pause", "resume", "end"]
+    motions = ["admit", "admit-validator", "remove", "grant", "extend", "retrain", "pause", "resume", "end"]
     add["vote"]("motion", choices=motions, metavar="MOTION", help=", ".join(motions))
     add["vote"](
         "about", nargs="?", metavar="ADDRESS|CODE|NUMBER", help="whom; or rounds to extend by, or seconds to pause"
     )
     add["fund"]("amount_wei", type=_wei, metavar="WEI", help="for example 1e18")
+
+
+def _learning_options(add: dict[str, _Add]) -> None:
+    for name in ("simulate", "create"):
+        add[name]("--start-from", metavar="FILE", help="a safetensors file with the first weights")
+    architecture = "for distillation: linear, mlp:WIDTH, or a file with a model()"
+    add["peer"]("--own-model", metavar="NAME|FILE.py", help=architecture)
+    _many(add["simulate"], "--own-model", "own_models", "NAME|FILE.py", f"{architecture}, dealt to the peers in turn")
+    _many(add["simulate"], "--forget", "forgets", "PEER:ROUND", "that peer withdraws its data after that round")
+    forget = add["forget"]
+    forget("--some-rows", action="store_true", help="only those that your data lack at the peer's next start")
+    forget("--since", type=int, default=0, metavar="ROUND", help="the first chain round in which you had those rows")
+    forget("--yes", action="store_true", help="withdraw without asking")
 
 
 def _running_options(add: dict[str, _Add]) -> None:

@@ -10,12 +10,19 @@ from veilsum.simulation.results import RoundReport, Simulation
 
 if TYPE_CHECKING:
     from veilsum.commands.create import Quote
+    from veilsum.commands.forget import Forgetting
     from veilsum.commands.join import Joined
     from veilsum.member.status import Status
 
 
 def round_lines(report: RoundReport) -> Iterator[str]:
-    name = f"round {report.round}" if report.round else "preparation"
+    name = (
+        f"round {report.round}"
+        if report.round
+        else "evaluation"
+        if report.evaluation and report.evaluation.final
+        else "preparation"
+    )
     cost = f"{report.gas:>10,} gas  {report.seconds:6.2f} s"
     if report.void:
         yield f"{name:<11}  void: {report.void}"
@@ -25,6 +32,8 @@ def round_lines(report: RoundReport) -> Iterator[str]:
     for reasons, happened in ((report.rejected, "rejected"), (report.absent, "absent"), (report.cuts, "lost stake")):
         for why in dict.fromkeys(reasons.values()):
             yield f"  {_peers([peer for peer in reasons if reasons[peer] == why])} {happened}: {why}"
+    if report.evaluation and not report.evaluation.final:
+        yield f"  {report.evaluation}"
     if report.evaluation_failure:
         yield f"  {report.evaluation_failure}"
     if report.topped_up:
@@ -50,10 +59,12 @@ def simulation_lines(simulation: Simulation) -> Iterator[str]:
         yield f"{peer.peer:>4}  {role:<{width}}  {earned:>10}  {training:>12}  {slashed:>10}"
     for epsilon in dict.fromkeys(spent := [f"{p.epsilon:.3g}" for p in simulation.peers if p.epsilon is not None]):
         yield f"Epsilon spent: {epsilon} by {_peers([peer for peer, own in enumerate(spent) if own == epsilon])}"
+    yield from (f"Peer {peer.peer}'s own model: {peer.gain}" for peer in simulation.peers if peer.gain)
     yield ""
     yield from audit_lines(simulation.audit)
     yield f"Result: {_metrics(simulation.metrics)}"
     yield f"Model:  {simulation.model}"
+    yield from [f"Peers' own models: {simulation.personal}"] * bool(simulation.personal)
     yield f"Record: {simulation.out}"
 
 
@@ -85,6 +96,19 @@ def quote_lines(quote: "Quote") -> Iterator[str]:
     yield f"           or {cost(quote.batched_round_gas)}, from a relay that batches"
 
 
+def forgetting_lines(outlook: "Forgetting") -> Iterator[str]:
+    if outlook.returns_to is None:
+        yield "No finalised model holds those data. If the open round takes them in, the federation goes back on it."
+    else:
+        undone = counted(outlook.rounds_undone, "round")
+        yield f"The federation goes back to the start of chain round {outlook.returns_to}, and repeats {undone}."
+    if outlook.needs_vote:
+        yield "The charter's retrainings are used up, so that takes the validators' `veilsum vote retrain`."
+    if outlook.trainers_left < 3:
+        yield f"It leaves {counted(outlook.trainers_left, 'trainer')}, which may be too few for any new model."
+    yield "What is on chain stays there, and copies of earlier models that others have made cannot be recalled."
+
+
 def joined_lines(joined: "Joined") -> Iterator[str]:
     yield f"The invitation is good for the federation at {joined.federation}."
     if joined.charter is None:
@@ -112,6 +136,8 @@ def status_lines(status: "Status") -> Iterator[str]:
     yield status.waiting.why
     if status.waiting.members:
         yield f"Waiting for: {', '.join(names.get(address, address) for address in status.waiting.members)}"
+    for address in status.withdrawn:
+        yield f"The model holds data that {names[address]} has withdrawn. `veilsum vote retrain` goes back."
     if not status.reachable:
         yield "No member accepts connections yet. One must give its peer --listen or --relay."
     yield ""

@@ -30,6 +30,7 @@ _BASELINE_KEYS = (
     "batch_size",
     "dp_method",
     "holds_out",
+    "measures",
     "target",
     "classes",
     "ignore",
@@ -130,7 +131,6 @@ def _measured(setup: Setup, store: Path, stamps: str) -> Run:
     from veilsum.simulation.workloads import learns
 
     workload, origin = load(setup, lambda line: None)
-    assert learns(workload)
     last = deque([origin], maxlen=1)
     with tempfile.TemporaryDirectory(prefix="veilsum-compare-") as scratch:
         try:
@@ -139,6 +139,8 @@ def _measured(setup: Setup, store: Path, stamps: str) -> Run:
         except RunError as error:
             return Run(failure=str(error).partition(" The record so far")[0])
     charter = setup.recipe.charter
+    if not learns(workload) or charter.personal:  # it has no one model to set beside them
+        return Run.of(simulation, Baselines({}, {}))
     keys = [bool(charter.dp_epsilon), *(getattr(charter, key) for key in _BASELINE_KEYS)]
     path = store / name_of(stamps, data_facts(setup.recipe), keys)
     return Run.of(simulation, _stored(path, Baselines) or _keep(path, baselines_of(workload, origin, last[-1])))

@@ -14,7 +14,7 @@ from veilsum.chain.token import currency_of
 from veilsum.charter.meaning import guarantee_of, require_workable, terms_of
 from veilsum.charter.reading import make_charter
 from veilsum.charter.units import Currency
-from veilsum.commands.settings import MAX_PEERS, MAX_VALIDATORS, charter_settings
+from veilsum.commands.settings import MAX_PEERS, MAX_VALIDATORS, charter_settings, require_fitting_models
 from veilsum.errors import InputError, ServiceError
 from veilsum.ipfs.blobs import Blobs
 from veilsum.member import costs
@@ -59,6 +59,7 @@ def create(
     data: str | Path | None = None,
     task: str | Path | None = None,
     settings: Mapping[str, object] | None = None,
+    start_from: str | Path | None = None,
     invitation: str | Path = "invitation.json",
     ipfs: str | None = None,
     home: str | Path | None = None,
@@ -67,7 +68,7 @@ def create(
 ) -> Founded:
     """Deploy a federation with this home's key as its first validator, fund its pool, and write an invitation.
 
-    Nothing is spent unless `confirm` accepts the quote.
+    `start_from` is a safetensors file with the first weights. Nothing is spent unless `confirm` accepts the quote.
     """
     from veilsum.trainers.own_data import founding_state  # imports torch
 
@@ -82,7 +83,9 @@ def create(
         )
     agreed = make_charter(charter_settings(charter, task, len(seated), settings or {}), len(seated) + len(others))
     require_new_file(invitation)
-    origin = founding_state(agreed, None if data is None else str(data), Path(task) if task else None)
+    require_fitting_models(agreed, start_from, None)
+    start = Path(start_from) if start_from else None
+    origin = founding_state(agreed, None if data is None else str(data), Path(task) if task else None, start)
     require_workable(agreed, origin, Path(task) if task else None)
     terms, endpoint = terms_of(agreed, origin), Rpc(rpc, place.subfolder("locks"))
     quote = Quote(

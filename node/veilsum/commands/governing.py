@@ -9,22 +9,26 @@ from eth_account.signers.local import LocalAccount
 from veilsum.chain.federation import RevertedError
 from veilsum.chain.follower import Follower
 from veilsum.chain.token import currency_of
+from veilsum.charter.methods import why_not_retrainable
 from veilsum.charter.units import Currency
 from veilsum.errors import InputError
-from veilsum.member import costs, motions
+from veilsum.member import costs
 from veilsum.member.granting import grant_to, read_code
 from veilsum.member.home import Home, parse_address
 from veilsum.member.membership import Membership
 from veilsum.member.status import Status, status_of
+from veilsum.runtime import motions
+from veilsum.runtime.retraining import vote_to_retrain
 from veilsum_aggregator.model.events import NOBODY, Entry, MotionKind, Step, Withdrawn
 
-MotionName = Literal["admit", "admit-validator", "remove", "grant", "extend", "pause", "resume", "end"]
+MotionName = Literal["admit", "admit-validator", "remove", "grant", "extend", "retrain", "pause", "resume", "end"]
 _KINDS = {
     "admit": MotionKind.ADMIT_TRAINER,
     "admit-validator": MotionKind.ADMIT_VALIDATOR,
     "remove": MotionKind.REMOVE,
     "grant": MotionKind.GRANT,
     "extend": MotionKind.EXTEND,
+    "retrain": MotionKind.EXTEND,
     "pause": MotionKind.PAUSE,
     "resume": MotionKind.RESUME,
     "end": MotionKind.END,
@@ -51,7 +55,7 @@ class Where(TypedDict, total=False):
 
 def status(**where: Unpack[Where]) -> Status:
     """Who is here, what the round is waiting for, and why."""
-    return status_of(_membership(where).follow(where.get("rpc")))
+    return status_of(membership_in(where).follow(where.get("rpc")))
 
 
 def vote(motion: MotionName, about: str | int | None = None, *, password: str, **where: Unpack[Where]) -> motions.Tally:
@@ -62,12 +66,14 @@ def vote(motion: MotionName, about: str | int | None = None, *, password: str, *
     if motion not in _KINDS:
         raise InputError(f"{motion!r} is not a motion. Use one of {', '.join(_KINDS)}.")
     kind, subject, value = _KINDS[motion], NOBODY, 0
+    if motion == "retrain" and about is None:
+        return _retrain(password, where)
     if kind == MotionKind.GRANT:
         auditor, key = read_code(str(about))
-        follower, account = _signing(password, where)
-        grant = grant_to(key, _membership(where).invitation, follower.ledger, account)
+        follower, account = signing(password, where)
+        grant = grant_to(key, membership_in(where).invitation, follower.ledger, account)
         return motions.vote(follower, account, kind, auditor, 0, grant)
-    if kind in _NUMBERS:
+    if kind in _NUMBERS and motion != "retrain":
         unit, most = _NUMBERS[kind]
         if not str(about).isdecimal() or len(str(about)) > 10 or not 0 < (value := int(str(about))) <= most:
             raise InputError(f"{motion} takes a number of {unit}, from 1 to {most}.")
@@ -76,18 +82,18 @@ def vote(motion: MotionName, about: str | int | None = None, *, password: str, *
     elif about is not None:
         raise InputError(f"{motion} takes nothing after it. Leave {about} out.")
     if kind == MotionKind.EXTEND:
-        membership = _membership(where)
+        membership = membership_in(where)
         if membership.charter(membership.follow(where.get("rpc")).ledger).dp_epsilon:
             raise InputError(
                 "Each peer's privacy budget is sized to the charter's rounds, so nobody could train in more. "
                 "Found a new federation, and count its epsilon on top of this one's."
             )
-    return motions.vote(*_signing(password, where), kind, subject, value)
+    return motions.vote(*signing(password, where), kind, subject, value)
 
 
 def start(*, password: str, **where: Unpack[Where]) -> None:
     """As the founder, begin the rounds without waiting for all who were admitted."""
-    follower, account = _signing(password, where)
+    follower, account = signing(password, where)
     ledger = follower.ledger
     if account.address.lower() != ledger.created.founder or ledger.step != Step.FORMING:
         raise InputError("Only the founder can start a federation, and only while it is forming. See `veilsum status`.")
@@ -100,7 +106,7 @@ def fund(amount_wei: int, *, password: str, **where: Unpack[Where]) -> Deposit:
     """Top the reward pool up. What is left at the end goes back to those who paid."""
     if not 0 < amount_wei < 2**95:
         raise InputError(f"The amount must be from 1 wei to 2^95, not {amount_wei}.")
-    follower, account = _signing(password, where)
+    follower, account = signing(password, where)
     if follower.ledger.step == Step.ENDED:
         raise InputError("The federation has ended, so its pool takes no more.")
     rpc, token = follower.federation.rpc, follower.ledger.terms.token
@@ -112,7 +118,7 @@ def fund(amount_wei: int, *, password: str, **where: Unpack[Where]) -> Deposit:
 
 def withdraw(*, password: str, **where: Unpack[Where]) -> Withdrawal:
     """Take rewards, an unbonded stake and any refund. It also moves on a federation that no peer attends to."""
-    follower, account = _signing(password, where)
+    follower, account = signing(password, where)
     currency = currency_of(follower.federation.rpc, follower.ledger.terms.token)
     amount_wei, ledger = _take(follower, account), follower.ledger
     # Its end frees the pool and the seats' stakes, and only a deadline can end it.
@@ -128,7 +134,7 @@ def withdraw(*, password: str, **where: Unpack[Where]) -> Withdrawal:
 
 def leave(*, password: str, **where: Unpack[Where]) -> int:
     """Give up membership for good, and return the seconds until the stake can be withdrawn."""
-    follower, account = _signing(password, where)
+    follower, account = signing(password, where)
     member = follower.ledger.members.get(account.address.lower())
     if not (member and member.active):
         raise InputError(f"{account.address} is not a member, so it cannot leave. See `veilsum status`.")
@@ -136,12 +142,24 @@ def leave(*, password: str, **where: Unpack[Where]) -> int:
     return follower.ledger.terms.unbonding_s
 
 
-def _membership(where: Where) -> Membership:
+def _retrain(password: str, where: Where) -> motions.Tally:
+    follower, account = signing(password, where)
+    motions.require_sensible(follower.ledger, account.address.lower(), MotionKind.EXTEND, NOBODY)
+    if why := why_not_retrainable(charter := membership_in(where).charter(follower.ledger)):
+        raise InputError(f"This federation cannot train again, as {why}. `veilsum vote end` stops it.")
+    if not follower.ledger.lineage.owed:
+        raise InputError(
+            "The model holds no data that were withdrawn, so nothing is to be undone. See `veilsum status`."
+        )
+    return vote_to_retrain(follower, account, charter)
+
+
+def membership_in(where: Where) -> Membership:
     return Membership.find(Home.at(where.get("home")), where.get("federation"))
 
 
-def _signing(password: str, where: Where) -> tuple[Follower, LocalAccount]:
-    membership = _membership(where)
+def signing(password: str, where: Where) -> tuple[Follower, LocalAccount]:
+    membership = membership_in(where)
     account = membership.home.unlock(password)
     return membership.follow(where.get("rpc")), account
 

@@ -1,6 +1,7 @@
 """`veilsum peer`."""
 
 import logging
+import os
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -11,16 +12,22 @@ import msgspec
 from veilsum.chain.token import currency_of
 from veilsum.charter.budget import Budget
 from veilsum.charter.meaning import require_workable
+from veilsum.charter.methods import why_not_retrainable
 from veilsum.charter.settings import Charter
 from veilsum.commands.export import write_model
+from veilsum.commands.settings import require_fitting_models
 from veilsum.errors import InputError, RunError
 from veilsum.ipfs.addresses import is_dialable
-from veilsum.member.home import Home
+from veilsum.member.home import Home, write_private
 from veilsum.member.membership import Membership
 from veilsum.member.reporter import Reporter
+from veilsum.member.row_count import check_rows
 from veilsum.member.serving import Service
 from veilsum.member.station import open_station
 from veilsum.peer.waiting import waiting_for
+from veilsum.trainers.gain import Gain, Personal
+from veilsum_aggregator.jobs.evaluation import Evaluation
+from veilsum_aggregator.jobs.restart import memory_for
 from veilsum_aggregator.model.events import Ending
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.messages import MAX_NAME_LENGTH
@@ -34,6 +41,9 @@ class PeerResult(msgspec.Struct, frozen=True):
     model: str | None = None  # None after a check, or if this peer left before the end
     model_hash: str | None = None
     training_s: float | None = None  # after a check
+    evaluation: Evaluation | None = None  # the federation's latest, with `evaluate`
+    personal_model: str | None = None
+    gain: Gain | None = None
 
 
 def peer(
@@ -42,6 +52,7 @@ def peer(
     password: str,
     data: str | Path | None = None,
     task: str | Path | None = None,
+    own_model: str | None = None,
     name: str = "",
     listen: str | None = None,
     announce: str | None = None,
@@ -59,6 +70,7 @@ def peer(
 
     With `check`, it also times a local round, and returns without spending anything. With `batching`, it offers
     its messages to any relay that posts them in batches. `epsilon` is a stricter privacy budget than the charter's.
+    `own_model` is this peer's architecture, in a federation that distils.
     """
     if len(name) > MAX_NAME_LENGTH or not name.isprintable():
         raise InputError(f"--name must be at most {MAX_NAME_LENGTH} printable characters.")
@@ -70,12 +82,15 @@ def peer(
     account, follower = membership.home.unlock(password), membership.follow(rpc)
     charter, address, trainer = membership.charter(follower.ledger), follower.federation.address, None
     task_file = Path(task) if task else None
+    require_fitting_models(charter, None, own_model)
     if epsilon is not None:
         _require_stricter(epsilon, charter, has_data=data is not None)
     if data is not None:
         from veilsum.trainers.own_data import own_trainer  # imports torch
 
-        trainer = own_trainer(charter, str(data), task_file, follower.ledger.is_validator(account.address.lower()))
+        trainer = own_trainer(
+            charter, str(data), task_file, follower.ledger.is_validator(account.address.lower()), own_model
+        )
     currency = currency_of(follower.federation.rpc, follower.ledger.terms.token)
     reporter = Reporter(account.address.lower(), currency)
 
@@ -91,6 +106,8 @@ def peer(
         service.check_standing(has_data=trainer is not None)
         if epsilon is not None:
             service.hold_to(epsilon, for_good=not check)
+        if trainer and not why_not_retrainable(charter):
+            check_rows(service.journal(), trainer.rows, for_good=not check)
         if not ipfs:  # members may share a node that they name, or have connected theirs already
             service.check_reach(ours)
         origin = service.origin()
@@ -111,12 +128,26 @@ def peer(
             return PeerResult(address)
         ending = waiting_for(ledger).why
         model = membership.folder / "model.safetensors"
-        write_model(model, charter, ledger.created.model_hash, service.last_state(), address)
+        write_model(model, charter, ledger.created.model_hash, state := service.last_state(), address)
         _log.info("%s The model, with hash %s, is in %s", ending, ledger.model_hash.hex(), model)
+        result = PeerResult(address, str(model), ledger.model_hash.hex(), evaluation=Evaluation.of(state))
+        if result.evaluation:
+            _log.info("%s", result.evaluation)
+        if trainer and charter.personalises and not ledger.members[service.address].forgotten:
+            personal = trainer.personalise(origin, state, memory_for(state, service.journal().memory(), os.urandom))
+            result = _with_personal(result, personal, membership.folder / "personal.safetensors")
         time.sleep(linger_s)  # others may have yet to fetch the last model from us
     if ledger.ending == Ending.STALLED:
         raise RunError(f"{ending} Its last model is in {model}.")
-    return PeerResult(address, str(model), ledger.model_hash.hex())
+    return result
+
+
+def _with_personal(result: PeerResult, personal: Personal | None, path: Path) -> PeerResult:
+    if personal is None:
+        return result
+    write_private(path, personal.safetensors, replace=True)
+    _log.info("This peer's own model is in %s%s", path, f": {personal.gain}" if personal.gain else "")
+    return msgspec.structs.replace(result, personal_model=str(path), gain=personal.gain)
 
 
 def _require_stricter(epsilon: float, charter: Charter, *, has_data: bool) -> None:

@@ -64,7 +64,9 @@ def probe(
     setup = replace(setup, recipe=replace(setup.recipe, most_rows=rows))
     workload, origin = load(setup, progress)
     if not learns(workload):
-        raise InputError("The probes attack a model's training, and this job trains none. Use job=train.")
+        raise InputError(
+            "The probes attack a model's training, and this run shares none. Use job=train, with no distillation."
+        )
     if not (victims := victims_among(workload, setup.roles, origin)):
         raise InputError("No honest peer but the first has rows to attack. Raise --peers, or lower the attackers.")
     skipped = {name: why for name in chosen if (why := _misfit(name, workload, origin, chosen_seats, attribute))}

@@ -3,12 +3,22 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from veilsum.charter.reading import read_settings, task_source
+from veilsum.charter.reading import read_settings
+from veilsum.charter.settings import DISTILLING, Charter
+from veilsum.charter.task_file import task_source
 from veilsum.errors import InputError
 
 MAX_PEERS = 1000  # a round's payouts must fit one transaction
 MAX_VALIDATORS = 64
 _USUAL_SEATS = 5
+
+
+def require_fitting_models(charter: Charter, start_from: object, own_model: object) -> None:
+    distils = charter.algorithm in DISTILLING
+    if start_from and (distils or charter.job != "train"):
+        raise InputError("--start-from gives the first weights, and this federation shares none. Leave it out.")
+    if own_model and not distils:
+        raise InputError("--own-model is for algorithm=feded or fedkt, where peers share no weights. Leave it out.")
 
 
 def charter_settings(

@@ -5,16 +5,17 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 import msgspec
 
+from veilsum.charter.methods import why_not_retrainable
 from veilsum.charter.reading import make_charter
 from veilsum.commands.outputs import require_unused
-from veilsum.commands.settings import MAX_PEERS, MAX_VALIDATORS, charter_settings
+from veilsum.commands.settings import MAX_PEERS, MAX_VALIDATORS, charter_settings, require_fitting_models
 from veilsum.dashboard.scalars import Scalars, require_tensorboard
 from veilsum.errors import InputError, RunError
 from veilsum.simulation.attacks.roles import assign_roles, attack_of
@@ -22,14 +23,17 @@ from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.results import PeerReport, RoundReport, Simulation
 from veilsum.simulation.splits import Split
 from veilsum.testnet.local import Chain, local_testnet
+from veilsum.trainers.gain import Gain
 
 if TYPE_CHECKING:
     from veilsum.simulation.rehearsal import Rehearsal
+    from veilsum.simulation.workers import Crew
     from veilsum.simulation.workloads import Workload
     from veilsum_aggregator.model.state import State
     from veilsum_aggregator.round.transcript import Transcript
 
 RUNS_FOLDER = Path("veilsum-runs")
+_PERSONAL = "personal"
 
 
 def simulate(
@@ -44,6 +48,9 @@ def simulate(
     split: str = "iid",
     attacks: Sequence[str] = (),
     settings: Mapping[str, object] | None = None,
+    start_from: str | Path | None = None,
+    own_models: Sequence[str] = (),
+    forgets: Sequence[str] = (),
     chain: Chain = "ganache",
     batching: bool = True,
     ray: str | None = None,
@@ -57,11 +64,17 @@ def simulate(
 
     `settings` override the keys of the charter file. With `batching`, a relay posts the peers' messages together.
     `ray` is the address of a Ray cluster, on which the peers then train. `tensorboard` is a folder for the metrics.
+    `start_from` is a safetensors file with the first weights, `own_models` are the peers' architectures where they
+    distil, and each of `forgets` is "PEER:ROUND".
     Raises InputError before anything has started, ServiceError if the testnet fails, and RunError if the federation
     stops short.
     """
     given = {"rounds": rounds, "model": model}
     setup = set_up(charter, peers, validators, data, task, split, attacks, [settings or {}, given], chain, seed)
+    require_fitting_models(setup.recipe.charter, start_from, own_models)
+    start = Path(start_from).absolute() if start_from else None
+    recipe = replace(setup.recipe, start=start, own_models=tuple(map(str, own_models)))
+    setup = replace(setup, recipe=recipe, forgets=_leavers(forgets, recipe))
     if ray is not None and not re.fullmatch(r"auto|(ray://)?[\w.:\[\]-]+:\d{1,5}", ray):
         raise InputError(f"--ray must be the HOST:PORT of a running Ray cluster, or auto, not {ray!r}.")
     if out:
@@ -77,6 +90,7 @@ class Setup:
     recipe: Recipe
     roles: list[str]
     chain: Chain
+    forgets: Mapping[int, int] = field(default_factory=dict)  # by peer, after which round
 
 
 def set_up(
@@ -156,12 +170,38 @@ def run(
             if recipe.charter.token:
                 progress("The testnet has no token, so the charter's amounts are paid in its coin.")
             try:
-                rehearsal.run()
+                rehearsal.run(setup.forgets)
             except RunError as error:
                 raise RunError(f"{error} The record so far is in {folder}.") from error
             rehearsal.withdraw_all()
             epsilons = [rehearsal.epsilon_spent(peer) for peer in range(peers)]
-    return _conclude(rehearsal, roles, epsilons, guarantee, folder, recipe.task)
+            gains = _personalise(rehearsal, crew, origin, folder / _PERSONAL) if recipe.charter.personalises else {}
+    return _conclude(rehearsal, setup, epsilons, gains, guarantee, folder)
+
+
+def _personalise(rehearsal: "Rehearsal", crew: "Crew", origin: "State", folder: Path) -> dict[int, Gain | None]:
+    folder.mkdir()
+    gains, state = {}, rehearsal.last_state()
+    for peer, personal in crew.personal_models(origin, state, rehearsal.memories(state)):
+        if personal:
+            (folder / f"peer-{peer}.safetensors").write_bytes(personal.safetensors)
+            gains[peer] = personal.gain
+    return gains
+
+
+def _leavers(forgets: Sequence[str], recipe: Recipe) -> dict[int, int]:
+    leavers = {}
+    for text in forgets:
+        found, rounds = re.fullmatch(r"\s*([0-9]{1,6})\s*:\s*([0-9]{1,6})\s*", text), recipe.charter.rounds
+        if not (found and int(found[1]) < recipe.peers and 0 < int(found[2]) < rounds):
+            raise InputError(
+                f"--forget must be PEER:ROUND, with a peer from 0 to {recipe.peers - 1} and a round before the last of "
+                f"{rounds}, not {text[:80]!r}."
+            )
+        if why := why_not_retrainable(recipe.charter):
+            raise InputError(f"This federation cannot train again, as {why}. Leave --forget out.")
+        leavers[int(found[1])] = int(found[2])
+    return leavers
 
 
 @contextmanager
@@ -205,43 +245,47 @@ def _make_folder(out: str | Path | None) -> Path:
 
 def _conclude(
     rehearsal: "Rehearsal",
-    roles: Sequence[str],
+    setup: Setup,
     epsilons: Sequence[float | None],
+    gains: Mapping[int, Gain | None],
     guarantee: str,
     folder: Path,
-    task: Path | None,
 ) -> Simulation:
     from veilsum.commands.audit import audit
     from veilsum.commands.export import export
 
     closed, model = rehearsal.recorder.closed, folder / "model.safetensors"
-    rounds = [report for report in closed if report.round and not report.void]
+    recipe, is_abandoned = setup.recipe, rehearsal.host.ledger.lineage.is_abandoned
+    kept = [report for report in closed if not report.void and not is_abandoned(report.chain_round)]
     peers = [
         PeerReport(
             peer=member.number,
             address=address,
-            role=roles[member.number],
+            role=setup.roles[member.number],
             validator=member.validator,
             earned_wei=member.earned_wei,
             training_reward_wei=rehearsal.recorder.training_reward_wei[address],
             slashed_wei=member.slashed_wei,
             withdrawn_wei=member.withdrawn_wei,
             epsilon=epsilons[member.number],
+            gain=gains.get(member.number),
         )
         for address, member in rehearsal.host.ledger.members.items()
     ]
     simulation = Simulation(
         federation=rehearsal.federation.address,
         model_hash=export(folder, model),
-        metrics=rounds[-1].metrics,
-        rounds=rounds,
-        preparation=[report for report in closed if not report.round and not report.void],
+        metrics=kept[-1].metrics,
+        rounds=[report for report in kept if report.round],
+        preparation=[report for report in kept if not report.round],
         void_rounds=[report for report in closed if report.void],
         peers=peers,
         guarantee=guarantee,
-        audit=audit(folder, task=task if rehearsal.scheme.signs_verdicts else None),
+        audit=audit(folder, task=recipe.task if recipe.charter.runs_task else None),
         out=str(folder),
         model=str(model),
+        abandoned_rounds=[report for report in closed if not report.void and is_abandoned(report.chain_round)],
+        personal=str(folder / _PERSONAL) if gains else None,
     )
     (folder / "result.json").write_bytes(msgspec.json.format(msgspec.json.encode(simulation)))
     return simulation

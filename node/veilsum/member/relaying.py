@@ -9,7 +9,7 @@ from veilsum.ipfs.kubo import BlobUnavailableError
 from veilsum.member.station import Station
 from veilsum_aggregator.model.events import Entry, Posted
 from veilsum_aggregator.model.messages import BlobRef
-from veilsum_aggregator.round.holdings import largest_posted_bytes, lasting_blobs, posted_blob
+from veilsum_aggregator.round.holdings import handoff_in, largest_posted_bytes, lasting_blobs, posted_blob
 
 _POLL_S = 0.25
 _FETCH_THREADS = 32
@@ -53,5 +53,7 @@ class Relay:
     def _note(self, entry: Entry) -> None:
         if isinstance(entry.event, Posted):
             message = entry.event.message
-            if blob := posted_blob(message, largest_posted_bytes(self._follower.ledger)):
+            if blob := posted_blob(message, most_bytes := largest_posted_bytes(self._follower.ledger)):
                 self._wanted[blob] = message.round
+            if handoff := handoff_in(message, most_bytes):
+                self._wanted[handoff.blob] = message.round

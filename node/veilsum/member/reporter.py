@@ -11,6 +11,7 @@ from veilsum.charter.units import COIN, Currency
 from veilsum.errors import InputError
 from veilsum.member.status import named
 from veilsum.peer.waiting import Waiting, waiting_for
+from veilsum_aggregator.jobs.evaluation import Evaluation, is_closing
 from veilsum_aggregator.model.events import Finalized, Voided
 from veilsum_aggregator.model.messages import Topic, VoidReason
 from veilsum_aggregator.round.ledger import Ledger
@@ -71,6 +72,8 @@ class Reporter:
     def round_closed(self, transcript: Transcript, closing: Finalized | Voided) -> None:
         number = transcript.round.number
         self._mention_rule(transcript, closing)
+        if evaluation := Evaluation.of(transcript.before.state):
+            _log.info("%s", evaluation)
         if isinstance(closing, Voided):
             reasons = {reason.value: reason.name.lower().replace("_", " ") for reason in VoidReason}
             self._rounds.labels("void").inc()
@@ -84,7 +87,14 @@ class Reporter:
         self._rounds.labels(fate).inc()
         _log.info(
             "Round %d%s is final with %d updates. Ours: %s. Earned %s.",
-            *(number, " (preparation)" * transcript.plan.preparatory, len(chosen), fate + because),
+            *(
+                number,
+                " (evaluation)"
+                if is_closing(transcript.before.state)
+                else " (preparation)" * transcript.plan.preparatory,
+                len(chosen),
+                fate + because,
+            ),
             self._currency.show(earned_wei),
             extra={"facts": {"round": number, "update": fate, "model_hash": closing.outcome.model_hash.hex()}},
         )

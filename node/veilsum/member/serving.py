@@ -18,7 +18,6 @@ from veilsum.ipfs.addresses import is_dialable
 from veilsum.ipfs.kubo import BlobUnavailableError
 from veilsum.member import costs
 from veilsum.member.membership import everybodys_addresses
-from veilsum.member.motions import post_note
 from veilsum.member.offering import SwarmRelay, relays_in_reach
 from veilsum.member.patience import patiently
 from veilsum.member.reporter import Reporter
@@ -27,8 +26,10 @@ from veilsum.peer.actions import Peer
 from veilsum.peer.decide import decide
 from veilsum.runtime.clock import ChainClock
 from veilsum.runtime.host import Host, Participant
-from veilsum.runtime.joining import collect_viewing_keys, stake
+from veilsum.runtime.joining import box_key, collect_viewing_keys, stake
 from veilsum.runtime.journal import SqliteJournal
+from veilsum.runtime.motions import post_note
+from veilsum.runtime.retraining import attend_to_requests
 from veilsum.runtime.workroom import FolderWorkroom
 from veilsum.trainers.privacy.account import held_to, own_epsilon
 from veilsum_aggregator.encoding.sealing import OtherKeyError
@@ -74,11 +75,11 @@ class Service:
         if not member and self.address not in ledger.admitted and not ledger.terms.open:
             raise InputError(f"{self.address} is not admitted. Ask the validators to `veilsum vote admit` it.")
         validator = ledger.is_validator(self.address)
-        if not has_data and (not validator or (member and member.trains)):
+        if not has_data and (not validator or (member and member.trains)) and not (member and member.forgotten):
             raise InputError("This peer trains, so it needs its data. Give --data.")
         if has_data and member and not member.trains:
             raise InputError("This peer joined as a validator with no data, and stays one. Leave --data out.")
-        if member and member.updates and self.charter.dp_epsilon and ACCOUNT not in self._journal().memory().facts:
+        if member and member.updates and self.charter.dp_epsilon and ACCOUNT not in self.journal().memory().facts:
             raise InputError(
                 "The chain shows an update from this peer, but its journal has no account of the privacy that it "
                 "spent, so training on could pass dp.epsilon. Run it from the home that it had, or `veilsum leave`."
@@ -92,11 +93,11 @@ class Service:
 
     def hold_to(self, epsilon: float, *, for_good: bool) -> None:
         """A budget of our own. Once it is in the journal it holds at every start, and can only be lowered."""
-        memory = self._journal().memory()
+        memory = self.journal().memory()
         if (earlier := own_epsilon(memory)) and epsilon > earlier:
             raise InputError(f"This peer has chosen --epsilon {earlier:g}, which cannot be raised. Leave it out.")
         if for_good:
-            self._journal().remember(held_to(epsilon, memory))
+            self.journal().remember(held_to(epsilon, memory))
 
     def check_reach(self, ours: Whereabouts) -> None:
         """Newcomers fetch the first model from the founder, so somebody must be able to connect to somebody."""
@@ -132,7 +133,7 @@ class Service:
         follower.sync()
         if self.address not in follower.ledger.members:
             stake_wei, token = follower.ledger.terms.stake_wei, follower.ledger.terms.token
-            stake(follower.federation, self.account, self._journal(), stake_wei, trains=trains, name=name, token=token)
+            stake(follower.federation, self.account, self.journal(), stake_wei, trains=trains, name=name, token=token)
             _log.info("Staked %s, and joined as %s.", self.currency.show(stake_wei), self.address)
             follower.sync()
         member = follower.ledger.members.get(self.address)
@@ -156,8 +157,15 @@ class Service:
         enrol = partial(self._enrol, name, whereabouts, trains=trainer is not None)
         enrolled_in = patiently(enrol)
         scheme = scheme_of(self.charter, origin, self.station.keyring, task)
-        peer = Peer(self.address, trainer, os.urandom, judge=judge, room=FolderWorkroom(self.station.cache))
-        us = Participant(self.account, self._journal(), partial(decide, peer))
+        peer = Peer(
+            self.address,
+            trainer,
+            os.urandom,
+            judge=judge,
+            room=FolderWorkroom(self.station.cache),
+            box_key=box_key(self.account),
+        )
+        us = Participant(self.account, self.journal(), partial(decide, peer))
         clock, pace = patiently(partial(ChainClock, self.follower.federation.rpc, LONGEST_POLL_S)), Pace()
         parts = self.follower, scheme, self.station.blobs, [us], reporter, clock, self.charter.finality
         host = Host(*parts, relays=self._relays)
@@ -171,6 +179,8 @@ class Service:
                 enrolled_in = enrol()
             self.station.tend(host.ledger)
             clock.poll_s = pace.poll_s(self.follower.federation.history_hash)
+            if attend_to_requests(self.follower, self.account, self.charter):
+                host.sync()
             going_on, ledger = host.step(), host.ledger
             reporter.look(ledger)
             if (member := ledger.members.get(self.address)) is None:
@@ -195,7 +205,7 @@ class Service:
     def _relays(self, ledger: Ledger) -> list[SwarmRelay]:
         return relays_in_reach(self.station.kubo, self.station.relays, ledger) if self.batching else []
 
-    def _journal(self) -> SqliteJournal:
+    def journal(self) -> SqliteJournal:
         return SqliteJournal(self.station.journal_file, self.address)
 
     def _fetch(self, checkpoint: bytes, model_hash: bytes) -> State:

@@ -9,8 +9,8 @@ from veilsum.chain.token import currency_of
 from veilsum.charter.units import Currency
 from veilsum.ipfs.addresses import is_dialable
 from veilsum.member.membership import everybodys_addresses
-from veilsum.member.motions import name_of, open_motions, signers_needed
 from veilsum.peer.waiting import Waiting, waiting_for
+from veilsum.runtime.motions import name_of, open_motions, signers_needed
 from veilsum_aggregator.model.events import NOBODY, Step
 from veilsum_aggregator.round.ledger import Ledger
 
@@ -45,6 +45,7 @@ class Status(msgspec.Struct, frozen=True):
     members: list[MemberStatus]
     motions: list[MotionStatus]
     currency: Currency
+    withdrawn: list[str] = []  # members whose withdrawn data the model still holds
 
 
 def status_of(follower: Follower) -> Status:
@@ -84,6 +85,7 @@ def status_of(follower: Follower) -> Status:
         members=members,
         motions=motions,
         currency=currency_of(follower.federation.rpc, ledger.terms.token),
+        withdrawn=list(dict.fromkeys(request.address for request in ledger.lineage.owed)),
     )
 
 

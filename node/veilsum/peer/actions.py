@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 from weakref import WeakKeyDictionary
 
+from veilsum_aggregator.encoding.sealing import ViewingKey
 from veilsum_aggregator.model.events import Outcome
 from veilsum_aggregator.model.interfaces import Entropy, Judge, Seat, Trainer, Veil, Workroom
 from veilsum_aggregator.model.messages import BlobRef, Message, Topic
@@ -29,6 +30,7 @@ class Peer:
     entropy: Entropy
     judge: Judge | None = field(default=None, kw_only=True)
     room: Workroom | None = field(default=None, kw_only=True)
+    box_key: bytes = field(default=b"", kw_only=True, repr=False)  # the private half
     _workings: WeakKeyDictionary[Transcript, Workings] = field(default_factory=WeakKeyDictionary, init=False)
 
     def workings(self, transcript: Transcript) -> Workings:
@@ -77,6 +79,8 @@ class Journal(Protocol):
 
 
 class BlobAccess(Protocol):
+    def under(self, key: ViewingKey) -> "BlobAccess": ...
+
     def read(self, blob: BlobRef) -> Iterator[bytes]: ...
 
     def reader(self, blob: BlobRef) -> Callable[[], Iterator[bytes]]: ...

@@ -16,6 +16,7 @@ from typing import Any
 from veilsum.peer import work
 from veilsum.peer.accusing import accusations
 from veilsum.peer.actions import Action, BlobAccess, Call, Compute, Draft, Erase, Fetch, Journal, Peer, Send, View, Work
+from veilsum.peer.turns import Turn
 from veilsum_aggregator.model.events import NOBODY, Step
 from veilsum_aggregator.model.interfaces import Seat
 from veilsum_aggregator.model.messages import BlobRef, Topic
@@ -39,7 +40,7 @@ def decide(peer: Peer, view: View, journal: Journal) -> list[Action]:
     if ledger.step == Step.ENDED:
         return actions
     if member and ledger.round and (member.active or peer.address in ledger.seats):
-        actions += _Turn(peer, view, ledger.round, journal).actions()
+        actions += _Look(peer, view, ledger.round, journal).actions()
     founding = ledger.step == Step.FORMING and peer.address == ledger.created.founder
     if founding and not ledger.admitted and ledger.validators >= ledger.terms.seats:
         actions.append(Call("start", ()))
@@ -70,7 +71,7 @@ def _erase_spent_keys(address: str, view: View, journal: Journal) -> Iterator[Er
         yield Erase(spent)
 
 
-class _Turn:
+class _Look:
     """One look at a round in progress."""
 
     def __init__(self, peer: Peer, view: View, round_: Round, journal: Journal) -> None:
@@ -103,10 +104,14 @@ class _Turn:
             yield from self._say(Topic.CONFIRM, term.inputs, partial(work.confirm, self.peer, ceremony, seat_key))
 
     def _train(self, transcript: Transcript) -> Iterator[Action]:
-        def train(blobs: BlobAccess) -> Draft:
-            return work.update(self.peer, transcript, self.journal.memory(), blobs)
+        turn = Turn.of(self.peer.address, self.view, transcript) if transcript.order else None
 
-        return self._say(Topic.UPDATE, transcript.inputs[Topic.UPDATE], train)
+        def train(blobs: BlobAccess) -> Draft:
+            return work.update(self.peer, transcript, self.journal.memory(), turn, blobs)
+
+        if turn and turn.handoff and turn.handoff.blob not in self.view.fetched:
+            return self._fetch([turn.handoff.blob])
+        return self._say(Topic.UPDATE, transcript.inputs[Topic.UPDATE], train, None, turn.not_before if turn else 0)
 
     def _validate(self, transcript: Transcript) -> Iterator[Action]:
         inputs, fetched, missing = transcript.inputs, self.view.fetched, self.view.missing

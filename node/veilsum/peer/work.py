@@ -5,10 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 from veilsum.peer.actions import BlobAccess, Draft, Peer
+from veilsum.peer.turns import Turn
+from veilsum_aggregator.jobs.restart import memory_for
 from veilsum_aggregator.model.interfaces import CannotContributeError, CannotJudgeError, Hidden, Judge, Seat, Veil
-from veilsum_aggregator.model.messages import ACCOUNT, AccountedSubmission, BlobRef, Submission, Topic
+from veilsum_aggregator.model.messages import ACCOUNT, BlobRef, EnclosingSubmission, Submission, Topic
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.questions import Survey
+from veilsum_aggregator.model.roll import with_attendance
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError, encode
 from veilsum_aggregator.round.settle import settle
@@ -32,13 +35,17 @@ def draw(transcript: Transcript, seat: Seat, blobs: BlobAccess) -> Draft:
     return _sealed(transcript, Topic.DRAW, seat, _draw_share(transcript, Topic.DRAW, seat))
 
 
-def update(peer: Peer, transcript: Transcript, memory: State, blobs: BlobAccess) -> Draft:
+def update(peer: Peer, transcript: Transcript, memory: State, turn: Turn | None, blobs: BlobAccess) -> Draft:
     assert peer.trainer is not None
     assert transcript.pieces is not None
-    plan, veil = transcript.plan, transcript.scheme.veil
+    plan, veil, state, enclosure = transcript.plan, transcript.scheme.veil, transcript.before.state, b""
+    memory = with_attendance(memory_for(state, memory, peer.entropy), state, transcript.round.trainers[peer.address])
     # An empty body says that we sit this round out, so that nobody waits for us.
     try:
-        vectors, memory = peer.trainer.contribute(transcript.before.state, plan, memory)
+        if turn:
+            vectors, memory, enclosure = turn.contribute(peer, transcript, memory, blobs)
+        else:
+            vectors, memory = peer.trainer.contribute(state, plan, memory)
         context = transcript.context(peer.address)
         ephemeral_key, blocks = veil.hide(vectors, plan, transcript.pieces, context, peer.entropy)
     except CannotContributeError as reason:
@@ -48,8 +55,9 @@ def update(peer: Peer, transcript: Transcript, memory: State, blobs: BlobAccess)
     submission = Submission(blobs.store_blocks(blocks, veil.update_bytes(plan)), ephemeral_key)
     if transcript.scheme.accounted and ACCOUNT in memory.facts:
         account, inputs = encode(memory.facts[ACCOUNT]), transcript.inputs[Topic.UPDATE]
-        sealed = transcript.viewing_key.seal_body(account, inputs, peer.address)
-        submission = AccountedSubmission(submission.blob, ephemeral_key, sealed)
+        enclosure = transcript.viewing_key.seal_body(account, inputs, peer.address)
+    if enclosure:
+        submission = EnclosingSubmission(submission.blob, ephemeral_key, enclosure)
     return Draft(encode(submission), memory=memory)
 
 
@@ -149,9 +157,10 @@ def _sum_of(veil: Veil, readers: Mapping[int, Callable[[], Iterable[bytes]]], pl
 
 def _opinion(peer: Peer, transcript: Transcript, topic: Topic, form: Callable[[Judge], object]) -> Draft:
     """A seat with none says so, and nobody waits for it."""
-    opinion, remark = None, ""
+    opinion, remark, round_ = None, "", transcript.round
+    has_withdrawn = peer.address in round_.enrolled and peer.address not in round_.trainers
     try:
-        opinion = form(peer.judge) if peer.judge else None
+        opinion = form(peer.judge) if peer.judge and not has_withdrawn else None
     except CannotJudgeError as reason:
         remark = str(reason)
     return Draft(

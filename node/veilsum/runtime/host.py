@@ -240,9 +240,10 @@ class Host:
         if self.ledger.round is not self._round:  # an earlier peer's transaction has shown that it is over
             return None
         courier = self._couriers[peer]
+        # Where they train in turn, each update is waited for, and none can wait for the others.
+        together = 0 if self._transcript and self._transcript.order else len(self._cohort)
         offers = [
-            Offer(m, len(self._cohort), peer.journal.outcome(m.round) if m.topic == Topic.VOTE else None)
-            for m in messages
+            Offer(m, together, peer.journal.outcome(m.round) if m.topic == Topic.VOTE else None) for m in messages
         ]
         for batch in batches(courier.route(self.ledger, offers, now)):
             self._transact(peer, "post", batch)

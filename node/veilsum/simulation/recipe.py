@@ -23,10 +23,15 @@ class Recipe:
     validators: int = 5  # the first peers
     most_rows: int | None = None  # that each peer keeps of those that it is dealt
     canary: int | None = None  # the decoy that one more peer holds, as its only row
+    start: Path | None = None  # a file with the first weights
+    own_models: tuple[str, ...] = ()  # dealt to the peers in turn
 
     def deal(self, count: int, targets: Callable[[], NDArray[Any]], rng: np.random.Generator) -> list[Places]:
         hands = self.split.deal(count, targets, self.peers, rng)
         return [rng.permutation(hand)[: self.most_rows] for hand in hands] if self.most_rows else hands
+
+    def holds_out(self, peer: int) -> bool:
+        return self.charter.measures or self.judges(peer)
 
     def judges(self, peer: int) -> bool:
         return self.charter.holds_out and peer < self.validators

@@ -14,6 +14,7 @@ from veilsum.ipfs.blobs import Blobs
 from veilsum.ipfs.kubo import BlobUnavailableError
 from veilsum.simulation.results import RoundReport
 from veilsum.simulation.workloads import Workload
+from veilsum_aggregator.jobs.evaluation import Evaluation, is_closing
 from veilsum_aggregator.model.events import NOBODY, Finalized, Voided
 from veilsum_aggregator.model.messages import BlobRef, Topic, VoidReason
 from veilsum_aggregator.model.state import State
@@ -38,7 +39,6 @@ class Recorder:
         self.training_reward_wei: Counter[str] = Counter()
         self._numbers = {address: number for number, address in enumerate(addresses)}
         self._workload, self._blobs, self._writer, self._on_round = workload, blobs, writer, on_round
-        self._rounds_done = 0
         self.on_finalised: Callable[[Transcript, State], None] = lambda transcript, after: None
         self.restart_clock()
 
@@ -75,7 +75,7 @@ class Recorder:
     def _outline(self, transcript: Transcript, blob_bytes: int) -> RoundReport:
         silent = transcript.cohort - transcript.submissions.keys() - transcript.dropped.keys()
         return RoundReport(
-            round=0 if transcript.plan.preparatory else self._rounds_done + 1,
+            round=0 if transcript.plan.preparatory else transcript.before.state.facts.get("steps", 0) + 1,
             chain_round=transcript.round.number,
             seconds=round(time.perf_counter() - self._began, 3),
             gas=self._gas,
@@ -88,6 +88,7 @@ class Recorder:
             clipped=0,
             cuts={},
             metrics={},
+            lineage=transcript.round.lineage,
         )
 
     def _with_outcome(self, report: RoundReport, transcript: Transcript, closing: Finalized) -> RoundReport:
@@ -95,7 +96,6 @@ class Recorder:
         chosen, objections = transcript.selection.chosen, transcript.selection.objections
         paid = payouts(transcript)
         self.training_reward_wei.update(paid.training_wei)
-        self._rounds_done += not transcript.plan.preparatory
         state = self._blobs.load_checkpoint(closing.outcome.checkpoint, closing.outcome.model_hash).state
         self.on_finalised(transcript, state)
         try:
@@ -111,7 +111,8 @@ class Recorder:
             accepted=[self._numbers[address] for address in chosen],
             rejected=self._by_number(transcript.dropped | {a: why for a, why in objections.items() if a not in chosen}),
             topped_up=[self._numbers[address] for address in chosen if address in objections],
-            clipped=self._workload.clipped(state),
+            clipped=0 if is_closing(transcript.before.state) else self._workload.clipped(state),
+            evaluation=Evaluation.of(state),
             cuts=self._by_number(dict(paid.faults)),
         )
 

@@ -30,9 +30,11 @@ from veilsum.peer.decide import decide
 from veilsum.runtime.batcher import Batcher
 from veilsum.runtime.courier import RelayLink
 from veilsum.runtime.host import Host, Participant
-from veilsum.runtime.joining import invite, new_card
+from veilsum.runtime.joining import box_key, invite, new_card
 from veilsum.runtime.journal import JournalFile, SqliteJournal
+from veilsum.runtime.motions import post_note
 from veilsum.runtime.purse import Purse
+from veilsum.runtime.retraining import attend_to_requests
 from veilsum.runtime.workroom import FolderWorkroom
 from veilsum.simulation.attacks import Attack
 from veilsum.simulation.attacks.equivocation import KeyHolder
@@ -42,9 +44,11 @@ from veilsum.simulation.workloads import Workload, judges_of
 from veilsum.testnet.local import Testnet
 from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.encoding.sealing import ViewingKey
+from veilsum_aggregator.jobs.restart import memory_for
 from veilsum_aggregator.model.events import Ending
 from veilsum_aggregator.model.interfaces import Judge, Seat, Trainer
 from veilsum_aggregator.model.messages import VoidReason
+from veilsum_aggregator.model.notes import Erasure
 from veilsum_aggregator.model.state import Checkpoint, State
 from veilsum_aggregator.round.transcript import Transcript
 
@@ -114,7 +118,7 @@ class Rehearsal:
             self._call_together("join", cards, self._charter.stake_wei)
             self.federation.transact(self.founder, "start")
             self.recorder = Recorder(self.addresses, workload, self.blobs, writer, on_round)
-            follower = Follower(self.federation, writer.append)
+            follower = self._follower = Follower(self.federation, writer.append)
             if list(follower.ledger.members) != self.addresses:
                 raise ServiceError("The local chain did not take the peers' stakes in order. Try the other --chain.")
             clock, finality = JumpingClock(testnet), self._charter.finality
@@ -125,11 +129,39 @@ class Rehearsal:
             self.host = stack.enter_context(closing(host))
             self._stack = stack.pop_all()
 
-    def run(self) -> None:
+    def run(self, forgets: Mapping[int, int] | None = None) -> None:
+        """`forgets` gives, by peer, the round after which it withdraws its data."""
+        waiting, closed = dict(forgets or {}), self.recorder.closed
         self.recorder.restart_clock()
-        self.host.run()
+        while self.host.step():
+            done = closed[-1].round if closed and not closed[-1].void else 0
+            for peer in [peer for peer, after in waiting.items() if after <= done and self.host.ledger.round]:
+                del waiting[peer]
+                self.forget(peer, Erasure(whole=True))
+            for validator in self.participants if self.host.ledger.lineage.owed else ():
+                if attend_to_requests(self._follower, validator.account, self._charter):
+                    self.host.sync()
         if self.host.ledger.ending != Ending.COMPLETED:
             raise RunError(self._why_stopped())
+
+    def forget(self, peer: int, erasure: Erasure) -> None:
+        """The founder also pays for the rounds that are done again."""
+        ledger = self.host.ledger
+        if pool_wei := ledger.terms.budget_wei * (len(ledger.lineage.links) + 1):
+            self._testnet.fund(self.founder.address, pool_wei + _GAS_MONEY_WEI)
+            self.federation.transact(self.founder, "fund", pool_wei, value_wei=pool_wei)
+        post_note(self._follower, self.participants[peer].account, erasure)
+        self.host.sync()
+
+    def last_state(self) -> State:
+        return self.blobs.load_checkpoint(self.host.ledger.checkpoint, self.host.ledger.model_hash).state
+
+    def memories(self, state: State) -> dict[int, State]:
+        """Of the peers that still have their data."""
+        members = zip(self.participants, self.host.ledger.members.values(), strict=True)
+        return {
+            m.number: memory_for(state, peer.journal.memory(), os.urandom) for peer, m in members if not m.forgotten
+        }
 
     def withdraw_all(self) -> None:
         """Wait out the unbonding delay, and let everybody take what they are owed."""
@@ -192,7 +224,15 @@ class Rehearsal:
     ) -> Participant:
         self._testnet.fund(account.address, self._charter.stake_wei + _GAS_MONEY_WEI)
         sign = partial(self.federation.domain.sign, account)
-        peer = KeyHolder(account.address.lower(), attack.wrap(trainer), os.urandom, sign, judge=judge, room=self._room)
+        peer = KeyHolder(
+            account.address.lower(),
+            attack.wrap(trainer),
+            os.urandom,
+            sign,
+            judge=judge,
+            room=self._room,
+            box_key=box_key(account),
+        )
         self._peers[peer.address] = peer
         return Participant(account, journal, partial(_decide_as, attack, peer))
 

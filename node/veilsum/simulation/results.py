@@ -3,6 +3,8 @@
 import msgspec
 
 from veilsum.audit.report import AuditReport
+from veilsum.trainers.gain import Gain
+from veilsum_aggregator.jobs.evaluation import Evaluation
 
 
 class RoundReport(msgspec.Struct, frozen=True):
@@ -24,6 +26,8 @@ class RoundReport(msgspec.Struct, frozen=True):
     blended: bool = False  # a robust aggregate took the place of the sum
     opinions: int | None = None  # with rule=loss, how many seats gave one
     vetoed_by: list[int] = []  # the seats that objected to the new model, if they were enough to undo it
+    evaluation: Evaluation | None = None  # on the peers' held-out rows, of the model that it began with
+    lineage: int = 0  # how often the federation had gone back
 
 
 class PeerReport(msgspec.Struct, frozen=True):
@@ -36,6 +40,7 @@ class PeerReport(msgspec.Struct, frozen=True):
     slashed_wei: int
     withdrawn_wei: int
     epsilon: float | None = None  # spent, if the charter has a budget
+    gain: Gain | None = None  # of its own model, if the charter gives it one
 
 
 class Simulation(msgspec.Struct, frozen=True):
@@ -50,3 +55,5 @@ class Simulation(msgspec.Struct, frozen=True):
     audit: AuditReport
     out: str
     model: str
+    abandoned_rounds: list[RoundReport] = []  # that the federation went back on
+    personal: str | None = None  # the folder of the peers' own models

@@ -3,11 +3,12 @@
 import multiprocessing
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from veilsum.simulation.processes import Rota, Worker, plain_worker, worker_proc
 from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.workloads import Workload, judges_of, prepare
 from veilsum.trainers.devices import CPU, best_device
+from veilsum.trainers.gain import Personal, Personalising
 from veilsum_aggregator.model.interfaces import Assessment, Judge, Trainer
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import State
@@ -72,6 +74,16 @@ class Crew:
     judges: dict[int, Judge]
     trainers_at_once: int
     for_seats: Callable[..., Any]
+    pool: Pool
+
+    def personal_models(
+        self, origin: State, state: State, memories: Mapping[int, State]
+    ) -> Iterator[tuple[int, Personal | None]]:
+        def personal(peer: int) -> Personal | None:
+            return self.pool.call(_personalise, peer, origin, memories[peer], state=state)
+
+        with ThreadPoolExecutor(self.trainers_at_once) as threads:
+            yield from zip(memories, threads.map(personal, memories), strict=True)
 
 
 @contextmanager
@@ -96,7 +108,9 @@ def pooled_peers(workload: Workload, origin: State, roles: Sequence[str], ray: s
         pool = Pool(workers)
         honest = [PooledTrainer(pool, peer) for peer in range(count)]
         trainers = in_coalitions(honest, roles or [HONEST] * count, partial(pool.call, craft_round))
-        yield Crew(trainers, {peer: PooledJudge(pool, peer) for peer in judges_of(workload)}, len(workers), for_seats)
+        yield Crew(
+            trainers, {peer: PooledJudge(pool, peer) for peer in judges_of(workload)}, len(workers), for_seats, pool
+        )
 
 
 class _Desk:
@@ -124,6 +138,10 @@ def _contribute(workload: Workload, state: State, peer: int, plan: Plan, memory:
     vectors, memory = workload.trainers[peer].contribute(state, plan, memory)
     narrow: Any = {part.name: vectors[part.name].astype(np.int32) for part in plan.parts if part.bound < 2**31}
     return {**vectors, **narrow}, memory  # half as much to send and to hold
+
+
+def _personalise(workload: Workload, state: State, peer: int, origin: State, memory: State) -> Personal | None:
+    return cast(Personalising, workload.trainers[peer]).personalise(origin, state, memory)
 
 
 def _assess(workload: Workload, peer: int, state: State) -> Assessment:

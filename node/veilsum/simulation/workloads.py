@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, TypeGuard
@@ -12,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import TensorDataset
 
+from veilsum.charter.settings import DISTILLING
 from veilsum.charter.task_file import blaming_task
 from veilsum.errors import InputError
 from veilsum.simulation import datasets
@@ -19,6 +21,7 @@ from veilsum.simulation.decoys import Decoys
 from veilsum.simulation.recipe import Recipe
 from veilsum.tables.reading import read_column
 from veilsum.trainers.column import ColumnTrainer
+from veilsum.trainers.distilling import DistillingTrainer, Public, first_labels, with_own_model
 from veilsum.trainers.fitting import evaluate, seed_everything
 from veilsum.trainers.judging import ModelJudge, held_out
 from veilsum.trainers.loading import input_column, rows_of, task_rows
@@ -27,7 +30,9 @@ from veilsum.trainers.model import ModelTrainer, first_model, metrics_on, model_
 from veilsum.trainers.rows import Rows
 from veilsum.trainers.table import TableTrainer, first_table_model, founding_examples, table_task
 from veilsum.trainers.task import Task, load_task
+from veilsum.trainers.warm_start import warmed
 from veilsum_aggregator.jobs import stats
+from veilsum_aggregator.jobs.evaluation import Evaluation
 from veilsum_aggregator.jobs.scaling import SPREADS
 from veilsum_aggregator.jobs.training import TrainingFacts
 from veilsum_aggregator.model.interfaces import Judge, Trainer
@@ -35,6 +40,7 @@ from veilsum_aggregator.model.state import State
 
 Progress = Callable[[str], None]
 _HELD_OUT = 0.2
+_MOST_PUBLIC_ROWS = 5000
 
 
 class Workload(Protocol):
@@ -86,6 +92,8 @@ def judges_of(workload: Workload) -> Mapping[int, Judge]:
 def prepare(recipe: Recipe, progress: Progress) -> Workload:
     if recipe.charter.job == "stats":
         return ColumnWorkload(recipe, progress)
+    if recipe.charter.algorithm in DISTILLING:
+        return DistillingWorkload(recipe, progress)
     workload = TableWorkload(recipe) if recipe.charter.target else ModelWorkload(recipe, progress)
     if recipe.canary is not None:
         row = Decoys.like(workload.test_rows(workload.first_state())).row(recipe.canary)
@@ -97,21 +105,18 @@ class ModelWorkload:
     def __init__(self, recipe: Recipe, progress: Progress) -> None:
         self.recipe = recipe
         rng = np.random.default_rng(recipe.seed)
-        task, train, test = _load(recipe, progress)
-        if test is None:
-            train, test = map(train.take, _hold_out(len(train), rng))
-        _require_three(len(train))
-        self.task, self.train, self.test = task or _built_in_task(recipe.charter.model, train), train, test
+        self.task, self.train, self.test = _task_and_rows(recipe, progress, rng)
         self.trainers: list[ModelTrainer] = []
         self.judges: dict[int, ModelJudge] = {}
-        for peer, rows in enumerate(_deal(recipe, train, rng)):
-            training, held = map(rows.take, held_out(len(rows), recipe.judges(peer)))
-            self.trainers.append(ModelTrainer(self.task, recipe.charter, training, seed=int(rng.integers(2**63))))
+        for peer, rows in enumerate(_deal(recipe, self.train, rng)):
+            training, held = map(rows.take, held_out(len(rows), recipe.holds_out(peer)))
+            self.trainers.append(ModelTrainer(self.task, recipe.charter, training, int(rng.integers(2**63)), held))
             if recipe.judges(peer):
                 self.judges[peer] = ModelJudge.of(self.task, held)
 
     def first_state(self) -> State:
         state = first_model(self.task, self.recipe.charter, self.train, self.recipe.seed)
+        state = warmed(state, self.recipe.start, is_table=False)
         self.metrics(state)
         for judge in self.judges.values():
             judge.rehearse(state)
@@ -135,7 +140,7 @@ class ModelWorkload:
         self.trainers.append(trainer)
 
     def metrics(self, state: State) -> dict[str, float]:
-        return metrics_on(self.task, self.test, state)
+        return _held_out_metrics(state) if self.recipe.charter.personal else metrics_on(self.task, self.test, state)
 
     def clipped(self, state: State) -> int:
         return TrainingFacts.of(state).clipped
@@ -156,13 +161,14 @@ class TableWorkload:
         self.trainers: list[TableTrainer | ModelTrainer] = []
         self.judges: dict[int, ModelJudge] = {}
         for peer, own in enumerate(map(train.take, recipe.deal(len(train), lambda: labels, rng))):
-            training, held = map(own.take, held_out(len(own), recipe.judges(peer)))
-            self.trainers.append(TableTrainer(recipe.charter, training, seed=int(rng.integers(2**63))))
+            training, held = map(own.take, held_out(len(own), recipe.holds_out(peer)))
+            self.trainers.append(TableTrainer(recipe.charter, training, int(rng.integers(2**63)), held))
             if recipe.judges(peer):
                 self.judges[peer] = ModelJudge(self.task, held.rows)
 
     def first_state(self) -> State:
-        return first_table_model(self.recipe.charter.model, self.test.schema, self.recipe.seed)
+        origin = first_table_model(self.recipe.charter, self.test.schema, self.recipe.seed)
+        return warmed(origin, self.recipe.start, is_table=True)
 
     def model_trainer(self, peer: int, state: State) -> ModelTrainer:
         trainer = self.trainers[peer]
@@ -178,10 +184,48 @@ class TableWorkload:
         return self.test.rows(state)
 
     def metrics(self, state: State) -> dict[str, float]:
+        if self.recipe.charter.personal:
+            return _held_out_metrics(state)
         metrics = evaluate(self.task, model_at(self.task, state), self.test_rows(state))
         if "rmse" in metrics:
             metrics["rmse"] *= float(state.arrays[SPREADS][-1])  # in the target's own unit
         return metrics
+
+    def clipped(self, state: State) -> int:
+        return TrainingFacts.of(state).clipped
+
+
+class DistillingWorkload:
+    """A data set that has a name gives up a fifth of its rows as the public inputs, unless the task has its own."""
+
+    def __init__(self, recipe: Recipe, progress: Progress) -> None:
+        self.recipe, rng = recipe, np.random.default_rng(recipe.seed)
+        self._task, train, self._test = _task_and_rows(recipe, progress, rng)
+        if self._task.public or not _is_named(recipe):
+            self._public = Public.of(self._task)
+        else:
+            kept, given = _hold_out(len(train), rng)
+            self._public = Public(train.take(given[:_MOST_PUBLIC_ROWS]).batch()[0])
+            train = train.take(np.concatenate([kept, given[_MOST_PUBLIC_ROWS:]]))
+        tasks = [with_own_model(self._task, name, self._public) for name in recipe.own_models or [None]]
+        self.trainers = []
+        for peer, rows in enumerate(_deal(recipe, train, rng)):
+            (training, held), seed = map(rows.take, held_out(len(rows), True)), int(rng.integers(2**62))
+            self.trainers.append(
+                DistillingTrainer(tasks[peer % len(tasks)], recipe.charter, training, seed, held, self._public)
+            )
+
+    def first_state(self) -> State:
+        origin = first_labels(self._task, self.recipe.charter, self._public)
+        for trainer in self.trainers[: len(self.recipe.own_models) or 1]:
+            replace(trainer, rows=self._test).rehearse(origin)
+        return origin
+
+    def metrics(self, state: State) -> dict[str, float]:
+        if not TrainingFacts.of(state).steps:
+            return {}
+        with blaming_task("Training a student on the labels"):
+            return evaluate(self._task, self._public.student(self._task, self.recipe.charter, state), self._test)
 
     def clipped(self, state: State) -> int:
         return TrainingFacts.of(state).clipped
@@ -211,6 +255,19 @@ class ColumnWorkload:
 
     def clipped(self, state: State) -> int:
         return 0
+
+
+def _held_out_metrics(state: State) -> dict[str, float]:
+    """With personal layers, no whole model is there to try on the test rows."""
+    return evaluation.metrics if (evaluation := Evaluation.of(state)) else {}
+
+
+def _task_and_rows(recipe: Recipe, progress: Progress, rng: np.random.Generator) -> tuple[Task, Rows, Rows]:
+    task, train, test = _load(recipe, progress)
+    if test is None:
+        train, test = map(train.take, _hold_out(len(train), rng))
+    _require_three(len(train))
+    return task or _built_in_task(recipe.charter.model, train), train, test
 
 
 def _name(recipe: Recipe) -> str:

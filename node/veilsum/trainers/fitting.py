@@ -2,16 +2,20 @@
 
 import inspect
 import random
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
+from veilsum.charter.methods import steers_steps
 from veilsum.charter.settings import Charter
 from veilsum.errors import InputError
+from veilsum.trainers import steps
 from veilsum.trainers.devices import CPU, move
 from veilsum.trainers.mlp import Mlp
 from veilsum.trainers.rows import TARGET_KEYS, Loader, Rows, map_tensors, pair_of
@@ -20,11 +24,36 @@ from veilsum.trainers.task import Task
 _EVALUATION_BATCH = 256
 
 
+@dataclass(frozen=True)
+class Course:
+    """What one round's training is given besides the model."""
+
+    round: int = 1
+    correction: NDArray[Any] | None = None  # flat, and added to every gradient of the shared weights
+    personal: Collection[str] = ()  # the tensors that are not shared
+    memory: dict[str, torch.Tensor] = field(default_factory=dict)  # for the task's train(), which may change it
+    shared: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # the memory of the task's server()
+
+
 def seed_everything(seed: int) -> None:
     """For the task's own randomness, such as dropout. Nothing secret is ever drawn from these."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)
+
+
+def require_own_steps(task: Task, charter: Charter) -> None:
+    """Raises InputError if the task's hooks would take the place of the algorithm's steps."""
+    if "train" in task.hooks and steers_steps(charter):
+        raise InputError(
+            f"algorithm={charter.algorithm}, with these settings, has local steps of its own, and the task's train() "
+            "would replace them. Remove train(), or use an algorithm such as fedavgm."
+        )
+    if "optimizer" in task.hooks and charter.algorithm in ("fedsgd", "scaffold", "fedsvrg", "pfedme"):
+        raise InputError(
+            f"algorithm={charter.algorithm} holds only for plain SGD steps. Remove the task's optimizer(), "
+            "or use an algorithm such as fedprox."
+        )
 
 
 def default_loss(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
@@ -60,25 +89,66 @@ def _default_slope(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     return torch.autograd.grad(default_loss(output.requires_grad_(), target), output)[0]
 
 
-def fit(task: Task, charter: Charter, model: nn.Module, rows: Rows, seed: int) -> None:
+def fit(task: Task, charter: Charter, model: nn.Module, rows: Rows, seed: int, course: Course | None = None) -> None:
     seed_everything(seed)
     if task.device != CPU:
         torch.manual_seed(seed)  # a GPU has its own generator
     loader = Loader(rows, charter.batch_size, move(model, task.device), torch.Generator().manual_seed(seed))
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    loss, optimizer = task.loss or default_loss, None
+    parameters, course, optimizer = steps.trained_in(model), course or Course(), None
     if "optimizer" in task.hooks:
         optimizer = task.call("optimizer", parameters=parameters, model=model, lr=charter.lr)
     model.train()
     if "train" in task.hooks:
         if optimizer is None and task.wants("train", "optimizer"):
             optimizer = torch.optim.SGD(parameters, charter.lr)
-        offered = {"model": model, "loader": loader, "optimizer": optimizer, "loss": loss}
-        task.call("train", **offered, lr=charter.lr, epochs=charter.epochs)
-        return
+        offered = {"model": model, "loader": loader, "optimizer": optimizer, "loss": task.loss or default_loss}
+        context = {"round": course.round, "memory": course.memory, "shared": course.shared}
+        task.call("train", **offered, **context, lr=charter.lr, epochs=charter.epochs)
+    elif isinstance(model, Mlp) and not (optimizer or task.loss or steers_steps(charter)):
+        step = model.descent(_default_slope, charter.lr)
+        for _ in range(charter.epochs):
+            for inputs, targets in map(pair_of, loader):
+                step(inputs, targets)
+    else:
+        _fit_by_autograd(task, charter, model, loader, optimizer, course)
 
-    def by_autograd(inputs: Any, targets: Any) -> None:
-        loss(output_of(model, inputs, parameters[0].dtype), targets).backward()  # type: ignore[no-untyped-call]
+
+def effort_of(charter: Charter, rows: Rows) -> float:
+    """The steps that `fit` takes, times their learning rate."""
+    batches = (
+        1 if charter.algorithm == "fedsgd" else charter.epochs * len(Loader(rows, charter.batch_size, torch.clone))
+    )
+    return charter.lr * batches
+
+
+def _fit_by_autograd(
+    task: Task, charter: Charter, model: nn.Module, loader: Loader, optimizer: Any, course: Course
+) -> None:
+    parameters, loss = steps.trained_in(model), task.loss or default_loss
+    shared = [p for name, p in model.named_parameters() if p.requires_grad and name not in course.personal]
+    anchors = [parameter.detach().clone() for parameter in shared] if charter.prox else []
+    corrections = [] if course.correction is None else steps.shaped_like(shared, course.correction)
+
+    def of_batch(model: nn.Module, batch: Any, share: float = 1) -> None:
+        inputs, targets = pair_of(batch)
+        (share * loss(output_of(model, inputs, parameters[0].dtype), targets)).backward()  # type: ignore[no-untyped-call]
+
+    def of_all_rows(model: nn.Module, loader: Any) -> None:
+        for size, batch in zip(loader.sizes(), loader, strict=True):
+            of_batch(model, batch, size / len(loader.rows))
+
+    backward: steps.Backward = of_all_rows if charter.algorithm == "fedsgd" else of_batch
+    if charter.sam:
+        backward = steps.sharpness_aware(backward, charter.sam)
+    if charter.algorithm == "fedsvrg" and corrections:
+        backward = steps.variance_reduced(backward, model)
+
+    def step(batch: Any) -> None:
+        backward(model, batch)
+        if anchors:
+            steps.add_to_gradients(shared, map(torch.sub, shared, anchors), charter.prox)
+        if corrections:
+            steps.add_to_gradients(shared, corrections, 1)
         if optimizer:
             optimizer.step()
         else:
@@ -86,14 +156,12 @@ def fit(task: Task, charter: Charter, model: nn.Module, rows: Rows, seed: int) -
         for parameter in parameters:
             parameter.grad = None
 
-    step = (
-        model.descent(_default_slope, charter.lr)
-        if isinstance(model, Mlp) and not (optimizer or task.loss)
-        else by_autograd
-    )
-    for _ in range(charter.epochs):
-        for inputs, targets in map(pair_of, loader):
-            step(inputs, targets)
+    batches = (batch for _ in range(charter.epochs) for batch in loader)
+    if charter.algorithm == "pfedme":
+        steps.moreau_steps(step, batches, shared, anchors, charter.lr * charter.prox)
+    else:
+        for batch in [loader] if charter.algorithm == "fedsgd" else batches:
+            step(batch)
 
 
 @torch.no_grad()
@@ -136,12 +204,15 @@ def _descend(parameters: list[nn.Parameter], lr: float) -> None:
             parameter.add_(parameter.grad, alpha=-lr)
 
 
+def with_both_classes(log_odds: torch.Tensor) -> torch.Tensor:
+    return torch.stack([torch.zeros_like(log_odds.flatten()), log_odds.flatten()], dim=1)
+
+
 def _quality(output: torch.Tensor, target: torch.Tensor) -> dict[str, float]:
     one_output = output.numel() == target.numel()
     if target.is_floating_point():
         return {"rmse": float((output.flatten() - target.flatten()).square().mean().sqrt())} if one_output else {}
-    if one_output:
-        output = torch.stack([torch.zeros(output.numel(), dtype=output.dtype), output.flatten()], dim=1)
+    output = with_both_classes(output) if one_output else output
     predicted, target = output.argmax(1).flatten(), target.flatten()
     if len(predicted) != len(target):
         return {}

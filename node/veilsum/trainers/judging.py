@@ -15,18 +15,18 @@ from veilsum.trainers.fitting import default_loss, output_of
 from veilsum.trainers.model import model_at
 from veilsum.trainers.rows import Loader, Rows, pair_of
 from veilsum.trainers.task import Task
+from veilsum_aggregator.encoding.scorecard import MOST_ROWS
 from veilsum_aggregator.model.interfaces import Assessment, CannotJudgeError
 from veilsum_aggregator.model.state import State
 
 _ONE_ROW_IN = 5
-_MOST_ROWS = 1000  # rule=loss passes over them once for each update
 _BATCH_ROWS = 256
 
 
-def held_out(count: int, judges: bool) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def held_out(count: int, holds_out: bool) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The places of a peer's training rows and of its held-out ones, which a restart does not change."""
     order = np.random.RandomState(0).permutation(count)  # NumPy has frozen this generator's stream
-    held = min(count // _ONE_ROW_IN, _MOST_ROWS) if judges else 0
+    held = min(count // _ONE_ROW_IN, MOST_ROWS) if holds_out else 0
     return np.sort(order[held:]), np.sort(order[:held])
 
 

@@ -6,18 +6,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
-from veilsum.charter.settings import Charter
+from veilsum.charter.settings import DISTILLING, Charter
 from veilsum.errors import InputError
 from veilsum.tables.reading import Table, read_column, read_table
 from veilsum.tables.schema import Schema
 from veilsum.trainers.column import ColumnTrainer
+from veilsum.trainers.distilling import DistillingTrainer, Public, first_labels, with_own_model
+from veilsum.trainers.gain import Personal, Personalising
 from veilsum.trainers.judging import ModelJudge, held_out
 from veilsum.trainers.loading import input_column, task_rows
 from veilsum.trainers.model import ModelTrainer, first_model, metrics_on
 from veilsum.trainers.table import Examples, TableTrainer, first_table_model, founding_examples, schema_in, table_task
 from veilsum.trainers.task import Task, load_task
+from veilsum.trainers.warm_start import warmed
 from veilsum_aggregator.jobs import stats
 from veilsum_aggregator.model.interfaces import Assessment, CannotContributeError, CannotJudgeError, Judge, Trainer
 from veilsum_aggregator.model.plan import Plan, Vectors
@@ -53,6 +56,9 @@ class OwnTrainer:
         """The local work of one whole round. Raises InputError."""
         self._trainer.train_once(origin)
 
+    def personalise(self, origin: State, state: State, memory: State) -> Personal | None:
+        return cast(Personalising, self._trainer).personalise(origin, state, memory)
+
 
 @dataclass
 class _OwnTable:
@@ -82,6 +88,9 @@ class _OwnTable:
     def train_once(self, origin: State) -> None:
         self._trainer(origin).scaled(origin).train_once(origin)
 
+    def personalise(self, origin: State, state: State, memory: State) -> Personal | None:
+        return self._trainer(state).personalise(origin, state, memory)
+
     def _trainer(self, state: State) -> TableTrainer:
         return self._match(state)[0]
 
@@ -90,28 +99,33 @@ class _OwnTable:
             examples = Examples.of(self.table, schema_in(state.arrays))
             training, held = map(examples.take, held_out(len(examples), self.holds_out))
             judge = ModelJudge(table_task(self.charter.model, examples.schema), held.rows)
-            self._matched = TableTrainer(self.charter, training, _seed()), judge
+            self._matched = TableTrainer(self.charter, training, _seed(), held), judge
         return self._matched
 
 
-def founding_state(charter: Charter, data: str | None, task: Path | None) -> State:
+def founding_state(charter: Charter, data: str | None, task: Path | None, start: Path | None = None) -> State:
     """It shows nothing of the founder's rows but column names, kinds and the target's classes."""
     if charter.job == "stats":
         if data is not None:
             own_trainer(charter, data, task)  # a misspelt column is best found before the charter is on chain
         return stats.first_state(salt=os.urandom(32))
     if loaded := _pinned_task(charter, task):
+        if charter.algorithm in DISTILLING:
+            return first_labels(loaded, charter, Public.of(loaded))
         rows = None if data is None else task_rows(loaded, data)[0]
         origin = first_model(loaded, charter, rows, _seed())
         if rows and charter.holds_out:
             ModelJudge.of(loaded, rows.take(held_out(len(rows), True)[1])).rehearse(origin)
-        return origin
+        return warmed(origin, start, is_table=False)
     if data is None:
         raise InputError("The model takes its columns from the founder's table. Give that file with --data.")
-    return first_table_model(charter.model, founding_examples(charter, Path(data)).schema, _seed())
+    origin = first_table_model(charter, founding_examples(charter, Path(data)).schema, _seed())
+    return warmed(origin, start, is_table=True)
 
 
-def own_trainer(charter: Charter, data: str, task: Path | None, validator: bool = False) -> OwnTrainer:
+def own_trainer(
+    charter: Charter, data: str, task: Path | None, validator: bool = False, own_model: str | None = None
+) -> OwnTrainer:
     loaded, judges = _pinned_task(charter, task), validator and charter.holds_out
     if charter.job == "stats":
         column = charter.column
@@ -119,17 +133,20 @@ def own_trainer(charter: Charter, data: str, task: Path | None, validator: bool 
         return OwnTrainer(ColumnTrainer(values), len(values))
     if loaded:
         rows = task_rows(loaded, data)[0]
-        training, held = map(rows.take, held_out(len(rows), judges))
+        training, held = map(rows.take, held_out(len(rows), judges or charter.measures))
+        if charter.algorithm in DISTILLING:
+            own_task = with_own_model(loaded, own_model, public := Public.of(loaded))
+            return OwnTrainer(DistillingTrainer(own_task, charter, training, _seed(), held, public), len(rows))
         judge = ModelJudge.of(loaded, held) if judges else None
-        return OwnTrainer(ModelTrainer(loaded, charter, training, _seed()), len(rows), judge)
-    own = _OwnTable(charter, read_table(Path(data), [charter.target]), judges)
+        return OwnTrainer(ModelTrainer(loaded, charter, training, _seed(), held), len(rows), judge)
+    own = _OwnTable(charter, read_table(Path(data), [charter.target]), judges or charter.measures)
     return OwnTrainer(own, own.table.text(charter.target).count(), own if judges else None)
 
 
 def own_evaluator(charter: Charter, data: str, task: Path | None) -> Callable[[State], dict[str, float]]:
     """How a model does on one's own rows: on the task's test rows, if it has any."""
-    if charter.job != "train":
-        raise InputError(f"job={charter.job} trains no model to try on --data. Leave that out.")
+    if charter.job != "train" or charter.algorithm in DISTILLING or charter.personal:
+        raise InputError("This federation shares no whole model to try on --data. Leave that out.")
     if loaded := _pinned_task(charter, task):
         training, test = task_rows(loaded, data)
         return partial(metrics_on, loaded, training if test is None else test)

@@ -49,7 +49,10 @@ class Loader:
         return Subset(self.rows.source, self.rows.indices.tolist())
 
     def __len__(self) -> int:
-        return len(self._batches(torch.arange(len(self.rows))))
+        return len(self.sizes())
+
+    def sizes(self) -> list[int]:
+        return list(map(len, self._batches(torch.arange(len(self.rows)))))
 
     def __iter__(self) -> Iterator[Any]:
         count = len(self.rows)

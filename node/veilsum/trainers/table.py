@@ -21,12 +21,17 @@ from veilsum.tables.features import Cells, cells_of, standardised, targets_of, w
 from veilsum.tables.reading import Table, read_table
 from veilsum.tables.schema import Schema, infer_schema
 from veilsum.trainers.fitting import seed_everything
+from veilsum.trainers.gain import Personal
 from veilsum.trainers.mlp import built_in_model
 from veilsum.trainers.model import ModelTrainer
+from veilsum.trainers.personal import with_personal
 from veilsum.trainers.privacy.refusals import require_declared, require_unscaled
 from veilsum.trainers.rows import Rows
 from veilsum.trainers.task import Task
 from veilsum.trainers.tensors import state_of
+from veilsum_aggregator.encoding.scorecard import Scorecard
+from veilsum_aggregator.jobs.evaluation import with_scorecard
+from veilsum_aggregator.jobs.restart import rows_used
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS, encode_moments, needs_scaling
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.plan import Plan, Vectors
@@ -79,6 +84,7 @@ class TableTrainer:
     charter: Charter
     examples: Examples
     seed: int
+    held: Examples | None = None
 
     def __post_init__(self) -> None:
         if self.charter.dp_epsilon:
@@ -88,12 +94,18 @@ class TableTrainer:
         if not len(self.examples):
             raise CannotContributeError("it has no rows of data")
         if self.examples.schema.scaled and needs_scaling(state):
-            return self.examples.moments(), memory
+            places = rows_used(len(self.examples), state, memory)
+            return (self.examples if places is None else self.examples.take(places)).moments(), memory
         return self.scaled(state).contribute(state, plan, memory)
 
     def scaled(self, state: State) -> ModelTrainer:
         task = table_task(self.charter.model, self.examples.schema)
-        return ModelTrainer(task, self.charter, self.examples.rows(state), self.seed)
+        held = self.held.rows(state) if self.held and self.charter.measures else None
+        unit = 1 if self.examples.schema.classes else float(state.arrays[SPREADS][-1])
+        return ModelTrainer(task, self.charter, self.examples.rows(state), self.seed, held, unit)
+
+    def personalise(self, origin: State, state: State, memory: State) -> Personal | None:
+        return self.scaled(state).personalise(origin, state, memory) if len(self.examples) else None
 
 
 def founding_examples(charter: Charter, path: Path) -> Examples:
@@ -112,9 +124,11 @@ def founding_examples(charter: Charter, path: Path) -> Examples:
     return Examples.of(table, schema)
 
 
-def first_table_model(model: str, schema: Schema, seed: int) -> State:
+def first_table_model(charter: Charter, schema: Schema, seed: int) -> State:
     seed_everything(seed)
-    return state_of(_table_model(model, schema))
+    model = _table_model(charter.model, schema)
+    origin, classes = with_personal(state_of(model), model, charter.personal), len(schema.classes)
+    return with_scorecard(origin, Scorecard(classes, not classes)) if charter.evaluate else origin
 
 
 def table_task(model: str, schema: Schema) -> Task:

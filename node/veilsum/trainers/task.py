@@ -16,7 +16,7 @@ from veilsum.trainers.devices import CPU, best_device
 # A hook asks for what it needs by naming its parameters.
 HOOK_ARGUMENTS = {
     "optimizer": ("parameters", "model", "lr"),
-    "train": ("model", "loader", "optimizer", "loss", "lr", "epochs"),
+    "train": ("model", "loader", "optimizer", "loss", "lr", "epochs", "round", "memory", "shared"),
     "evaluate": ("model", "loader", "loss"),
 }
 
@@ -29,6 +29,7 @@ class Task:
     hooks: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     device: torch.device = CPU  # the built-in models are too small to gain from a GPU
     unset_model: Callable[[], nn.Module] | None = None  # a quicker one, for a state to be loaded into
+    public: Callable[[], Any] | None = None
 
     def wants(self, hook: str, argument: str) -> bool:
         return argument in inspect.signature(self.hooks[hook]).parameters
@@ -53,4 +54,4 @@ def load_task(path: Path, pinned_hash: str) -> Task:
                     f"{name}() in {path} asks for {parameter.name!r}. "
                     f"Name its parameters from these: {', '.join(HOOK_ARGUMENTS[name])}."
                 )
-    return Task(own("model"), own("data"), own("loss"), hooks, best_device())
+    return Task(own("model"), own("data"), own("loss"), hooks, best_device(), public=own("public"))

@@ -76,7 +76,8 @@ def craft_round(workload: Workload, role: str, peers: Sequence[int], state: Stat
         if not all(np.isfinite(change).all() for change in update.changes.values()):
             raise CannotContributeError("its attack gave NaN or infinity")
         rng = np.random.default_rng([member.trainer.seed, TrainingFacts.of(state).steps])
-        vectors[member.peer] = with_noise(coalition.encoded(update, rng, plan), plan)
+        blank = {part.name: np.zeros(part.length, np.int64) for part in plan.parts}  # for what an attack leaves out
+        vectors[member.peer] = {**blank, **with_noise(coalition.encoded(update, rng, plan), plan)}
     return vectors, replace(past, previous=state)
 
 

@@ -5,11 +5,13 @@ from functools import partial
 from veilsum.simulation.attacks import lies, words
 from veilsum.simulation.attacks.attack import HONEST, Attack
 from veilsum.simulation.attacks.equivocation import EQUIVOCATE
+from veilsum.simulation.attacks.slowness import SLOW
 from veilsum_aggregator.model.messages import Topic
 
 ATTACKS = {
     HONEST: Attack(),
     "offline": Attack(wrap=words.Absent, rewrite=lambda peer, view, actions: []),
+    "slow": SLOW,
     "sign-flip": Attack(wrap=partial(words.Distorting, lambda values, part: -values)),
     "oversize": Attack(wrap=partial(words.Distorting, words.oversized)),
     "nan": Attack(wrap=partial(words.Distorting, words.not_a_number)),

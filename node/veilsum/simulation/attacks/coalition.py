@@ -42,8 +42,7 @@ class Member:
 
     @property
     def weight(self) -> int:
-        """Where a budget covers whole peers, each counts once."""
-        return len(self.rows) if self.trainer.charter.dp_level == "record" else 1
+        return self.trainer.weight
 
     def train(self, state: State, rows: Rows) -> Update:
         """Honest training on any rows, for which it claims its own number."""

@@ -18,7 +18,9 @@ _INSTEAD = "or use an attack on the update, such as ipm"
 def check_fit(workload: Workload, roles: Sequence[str], origin: State) -> None:
     for role in filter(is_crafted, dict.fromkeys(roles)):
         if not learns(workload):
-            raise InputError(f"{role} attacks a model, and job=stats trains none. Use sign-flip, oversize or nan.")
+            raise InputError(
+                f"{role} attacks a model, and this federation shares none. Use sign-flip, oversize or nan."
+            )
         if role not in ATTACKS:
             own_craft(workload.recipe, role)
         elif ATTACKS[role].relabels:

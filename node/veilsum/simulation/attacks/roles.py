@@ -4,7 +4,7 @@ import ast
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from veilsum.charter.reading import task_source
+from veilsum.charter.task_file import task_source
 from veilsum.errors import InputError
 from veilsum.simulation.attacks.attack import HONEST, Attack
 from veilsum.simulation.attacks.catalogue import ATTACKS

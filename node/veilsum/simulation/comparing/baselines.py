@@ -5,12 +5,13 @@ from statistics import fmean
 
 import msgspec
 
+from veilsum.charter.methods import plain_training
 from veilsum.charter.settings import Charter
 from veilsum.charter.task_file import blaming_task
 from veilsum.simulation.comparing.results import Baselines, metric_of, sign_of
 from veilsum.simulation.workloads import LearningWorkload
 from veilsum.trainers.fitting import fit
-from veilsum.trainers.model import model_at
+from veilsum.trainers.model import model_at, untrained
 from veilsum.trainers.rows import Rows
 from veilsum.trainers.tensors import state_of
 from veilsum_aggregator.jobs.training import TrainingFacts
@@ -21,10 +22,9 @@ _PEERS_ALONE = 5
 
 def baselines_of(workload: LearningWorkload, origin: State, last: State) -> Baselines:
     """From the same first weights, for as many passes. `last` gives a table's scaling."""
-    charter, seed, usual = workload.recipe.charter, workload.recipe.seed, Charter()
+    charter, seed, usual = plain_training(workload.recipe.charter), workload.recipe.seed, Charter()
     trained = [t.name for t in TrainingFacts.of(origin).tensors if t.group != "frozen"]
-    start = State({**last.arrays, **{name: origin.arrays[name] for name in trained}}, last.facts)
-    ways = {charter}
+    start, ways = untrained(origin, last), {charter}
     if charter.dp_epsilon:  # steps that suit clipped gradients can be far too long without
         ways.add(msgspec.structs.replace(charter, lr=usual.lr, batch_size=usual.batch_size))
 

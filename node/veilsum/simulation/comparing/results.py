@@ -48,7 +48,7 @@ class Run(msgspec.Struct, frozen=True):
         attackers = {peer.peer for peer in simulation.peers if peer.role != HONEST}
         summed = sum(len(attackers.intersection(report.accepted)) for report in simulation.rounds)
         sent = summed + sum(len(attackers.intersection(report.rejected)) for report in simulation.rounds)
-        score = curve[-1]
+        score = simulation.metrics.get(metric)
         pooled, alone = baselines.pooled.get(metric), baselines.alone.get(metric)
         figures = {
             "score": score,

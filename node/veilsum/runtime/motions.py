@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -16,7 +17,7 @@ from veilsum_aggregator.encoding.sealing import ViewingKey
 from veilsum_aggregator.model.events import Motion, MotionKind, Step
 from veilsum_aggregator.model.notes import Ballot, Erasure, Note, Whereabouts
 from veilsum_aggregator.model.wire import MalformedError, decode, encode
-from veilsum_aggregator.round.ledger import Ledger
+from veilsum_aggregator.round.ledger import Ledger, recall_in
 
 _OPEN_FOR_S = 7 * 24 * 3600
 _LAST_MINUTES_S = 600  # a motion that is about to expire is proposed anew
@@ -51,6 +52,8 @@ def open_motions(follower: Follower, now: int) -> dict[Motion, dict[str, bytes]]
 
 def name_of(motion: Motion) -> str:
     """As `veilsum vote` takes it. A grant of a new key to those who stay is a removal."""
+    if recall_in(motion):
+        return "retrain"
     if motion.kind != MotionKind.GRANT:
         return motion.kind.name.lower().replace("_", "-").removesuffix("-trainer")
     try:
@@ -72,7 +75,7 @@ def vote(
 ) -> Tally:
     """A grant's parcel goes on chain only with the motion that is carried, or the first ballot would give it away."""
     ledger, federation, address = follower.ledger, follower.federation, account.address.lower()
-    _require_sensible(ledger, address, kind, subject)
+    require_sensible(ledger, address, kind, subject)
     if kind == MotionKind.REMOVE and subject in ledger.members and not ledger.members[subject].active:
         kind = MotionKind.GRANT  # it has left by itself, so only the key changes
     changes_key = kind in (MotionKind.REMOVE, MotionKind.GRANT) and grant is None
@@ -87,7 +90,7 @@ def vote(
         return msgspec.structs.replace(motion, data=encode(grant)) if grant else motion
 
     def sound(motion: Motion, signatures: dict[str, bytes]) -> dict[str, bytes]:
-        return {s: sign for s, sign in signatures.items() if federation.domain.recover(whole(motion), sign) == s}
+        return {s: own for s, own in signatures.items() if federation.domain.recover(whole(motion), own) == s}
 
     # Whoever proposes a removal knows the new key, so its subject's own proposal is never taken up.
     proposed = [(motion, sound(motion, signers)) for motion, signers in open_motions(follower, now).items()]
@@ -101,10 +104,18 @@ def vote(
         )
         signatures = {}
 
-    signed_before, needed = address in signatures, signers_needed(ledger)
-    signatures[address] = federation.domain.signature(account, whole(motion))
+    return sign(follower, account, motion, signatures, whole(motion))
+
+
+def sign(
+    follower: Follower, account: LocalAccount, motion: Motion, others: Mapping[str, bytes], whole: Motion
+) -> Tally:
+    """Add our signature to those on the record. A ballot shows `motion`, and `whole` is what is carried."""
+    address, federation = account.address.lower(), follower.federation
+    signed_before, needed = address in others, signers_needed(follower.ledger)
+    signatures = {**others, address: federation.domain.signature(account, whole)}
     if len(signatures) >= needed:
-        federation.transact(account, "carry", whole(motion), [signatures[signer] for signer in sorted(signatures)])
+        federation.transact(account, "carry", whole, [signatures[signer] for signer in sorted(signatures)])
     elif not signed_before:
         post_note(follower, account, Ballot(motion, signatures[address]))
     return Tally(len(signatures) >= needed, len(signatures), needed)
@@ -124,7 +135,7 @@ def _is_fair_rotation(ledger: Ledger, account: LocalAccount, motion: Motion) -> 
     return key is not None and rotation == Rotation.to(key, _box_keys(ledger, motion.subject))
 
 
-def _require_sensible(ledger: Ledger, voter: str, kind: MotionKind, subject: str) -> None:
+def require_sensible(ledger: Ledger, voter: str, kind: MotionKind, subject: str) -> None:
     member = ledger.members.get(voter)
     if not (member and member.validator and member.active):
         raise InputError(f"Only validators vote, and {voter} is not one. An admitted one joins with `veilsum peer`.")
