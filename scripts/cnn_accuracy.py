@@ -1,4 +1,4 @@
-"""A small CNN on Fashion-MNIST: ten peers on chain under the default rule, beside as many passes over the pooled rows."""
+"""A small CNN on Fashion-MNIST: ten peers under the default rule, beside as many passes over the pooled rows."""
 
 import argparse
 import tempfile

@@ -253,6 +253,17 @@ def test_a_private_run_shows_the_epsilon_that_was_spent(found, page):
         expect(section(page, "Epsilon spent, by the trainer that has spent most").locator("canvas")).to_be_visible()
 
 
+def test_it_shows_who_was_forgotten_and_draws_the_held_out_curve(found, page):
+    rehearsal = found(validators=3, seats=3, peers=4, model="linear", evaluate=True)
+    rehearsal.run({3: 1})
+    page.set_viewport_size({"width": 375, "height": 800})
+    with dashboard(rehearsal.out) as watch:
+        page.goto(watch.url)
+        expect(page.locator(".verdict")).to_contain_text(f"is free of the data that {rehearsal.addresses[3]} withdrew")
+        expect(section(page, "Learning curve: held-out accuracy").locator("canvas")).to_be_visible()
+        assert fits_the_screen(page)
+
+
 def scalars(folder, tag):
     return [
         (event.step, float(make_ndarray(event.tensor_proto)))

@@ -61,7 +61,7 @@ def test_a_member_withdraws_some_rows_and_real_peers_train_again_and_take_their_
     *validators, member = make_members(tmp_path, 4, net)
     methods = {"algorithm": "cyclic", "show_successor": True, "finetune": 1, "evaluate": True}
     federation, _ = found_with(net, validators, [member], rounds=2, submit_s=600, **methods)
-    peers = [validator.serve(linger_s=15, **LISTEN) for validator in validators]
+    peers = [validator.serve(**LISTEN) for validator in validators]
 
     def stop_once_paid(reporter, ledger):
         if reporter._address == member.address and ledger.round_number == 2:
@@ -77,14 +77,14 @@ def test_a_member_withdraws_some_rows_and_real_peers_train_again_and_take_their_
     with pytest.raises(api.InputError, match="has 300, and had 300"):
         member.serve().result(120)
     np.savetxt(member.work["data"], rows(300, 3)[:200], delimiter=",")
-    own = member.serve().result(180)
+    own = member.serve(linger_s=0).result(180)
+    assert {peer.result(120).model_hash for peer in peers} == {own.model_hash}
 
     report = api.audit(federation, home=validators[0].home)
     assert (report.ok, [w.is_met for w in report.withdrawn], len(report.abandoned)) == (True, [True], 1)
     assert report.forgotten_blobs
     assert (own.evaluation, own.evaluation.rows, own.gain.rows) == (report.evaluation, 3 * 60 + 40, 40)
     assert own.gain.personal["accuracy"] > 0.8
-    assert {peer.result(120).model_hash for peer in peers} == {own.model_hash}
     with pytest.raises(api.InputError, match="has ended"):
         api.forget(**member.signing)
 

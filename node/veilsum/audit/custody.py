@@ -72,7 +72,8 @@ class Custody:
         if self._may_have_expired(number):
             problems = self._problems_with_old(number, wanted)
         else:
-            problems = problems_with(self._blobs, wanted, erased, _SEARCH_S)
+            # Where the checkpoint is erased too, the round was abandoned, and is not worth a search.
+            problems = problems_with(self._blobs, wanted, erased, _SEARCH_S * (wanted[0] not in erased))
         if problems:  # a running federation may have moved on meanwhile
             self.latest_round = max(self.latest_round, self._record.latest_round())
         forgotten = {blob for blob in problems if blob in erased and not self._blobs.is_at_hand(blob)}

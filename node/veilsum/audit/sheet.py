@@ -32,6 +32,12 @@ def _rows(auditor: Auditor, report: AuditReport) -> Iterator[dict[str, object]]:
     yield {"kind": "verdict", "what": "passed" if report.ok else "failed", "evidence": _listed(hashes)}
     yield from (_finding("finding", finding) for finding in report.findings)
     yield from (_finding("withstood", f) for f in report.outvoted if only is None or f.names(only))
+    for request in report.withdrawn:
+        row = {"kind": "withdrawn", "chain_round": request.chain_round, "party": request.address}
+        yield row | {"what": "forgotten" if request.is_met else "not forgotten", "transaction": request.transaction}
+    for old in report.abandoned:
+        row = {"kind": "abandoned", "chain_round": old.first_round, "what": f"up to chain round {old.last_round}"}
+        yield row | {"evidence": _listed({"model_hash": old.model_hash}), "transaction": old.transaction}
     lists = {"checked": report.checked, "unchecked": report.unchecked, "attested": report.attested}
     for kind, lines in (lists | {"assumption": report.assumptions}).items():
         for line in lines:

@@ -21,10 +21,18 @@ function verdict(box, report) {
     : report.ok
       ? passed
       : `Audit failed: ${count(report.findings.length, "finding")}`;
-  box.parentNode.className = `card verdict ${!report.ok ? "failed" : pending || !report.with_key || unread ? "partial" : ""}`;
-  redraw(box, [title, rebuilt, asides], () => [
+  box.parentNode.className = `card verdict ${!report.ok ? "failed" : pending || !report.with_key || unread || report.withdrawn.some((request) => !request.is_met) ? "partial" : ""}`;
+  const abandoned = report.abandoned.map(
+    (old) => `Chain rounds ${old.first_round} to ${old.last_round} were abandoned.`,
+  );
+  const withdrawn = report.withdrawn.map(
+    (request) =>
+      `${request.is_met ? "The model is free of" : "The model STILL HOLDS"} the data that ${request.address} withdrew in chain round ${request.chain_round}.`,
+  );
+  redraw(box, [title, rebuilt, asides, abandoned, withdrawn], () => [
     el("h1", {}, title),
     el("p", {}, `${[rebuilt, ...asides.filter(Boolean)].join(", ")}.`),
+    ...[...abandoned, ...withdrawn].map((line) => el("p", {}, line)),
   ]);
 }
 
@@ -53,7 +61,7 @@ function scopeOf(report) {
   };
   return [
     ...Object.entries(lists).map(part),
-    soft("Metrics and gas are no part of the record, and are not audited."),
+    soft("Gas, and metrics other than the held-out ones, are no part of the record, and are not audited."),
     report.tie && [el("h3", {}, "The record's tie to the chain"), el("p", {}, report.tie)],
     el("h3", {}, report.charter ? "Hashes and the charter" : "Hashes and the contract's terms"),
     facts([...Object.entries(hashes), ["Settings", settings.join("; ")]].map(([name, value]) => [name, hash(value)])),
@@ -99,7 +107,7 @@ function tilesOf(metric) {
   ].filter(Boolean);
 }
 
-function provenanceOf({ round, chain_round, model_hash, transaction, contributors }) {
+function provenanceOf({ round, chain_round, model_hash, transaction, contributors, abandoned }) {
   const columns = [
     column.member,
     numbers("Updates", (c) => c.updates),
@@ -112,7 +120,7 @@ function provenanceOf({ round, chain_round, model_hash, transaction, contributor
     ["Model hash", hash(model_hash)],
     ["Transaction", hash(transaction)],
   ];
-  return [card(`The file is the model of round ${round}`, facts(rows)), who.node];
+  return [card(`The file is the ${abandoned ? "ABANDONED " : ""}model of round ${round}`, facts(rows)), who.node];
 }
 
 function overviewPage() {
@@ -126,7 +134,9 @@ function overviewPage() {
   const top = card("", headline, el("details", { open: store.isReport }, el("summary", {}, "What was checked"), scope));
   const noCurve = card(
     "Learning curve",
-    soft("The record holds no test results. Give the dashboard --data to try each round's model on your own rows."),
+    soft(
+      "With no evaluate in the charter, the record holds no test results. Give the dashboard --data to try each round's model on your own rows.",
+    ),
   );
   const [findings, map, curves] = [findingsOf(() => true), fateMap(), new Map()];
   const agreement = ["accepted", "rejected"].map((name) => ({

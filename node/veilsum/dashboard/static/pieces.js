@@ -1,6 +1,12 @@
 // What the pages share: links, columns, and the tables of findings and of peers' parts.
 
-const DEPTHS = { rebuilt: "rebuilt", public: "signatures and blobs", expired: "blobs expired", skipped: "signatures" };
+const DEPTHS = {
+  rebuilt: "rebuilt",
+  public: "signatures and blobs",
+  expired: "blobs expired",
+  abandoned: "blobs removed",
+  skipped: "signatures",
+};
 const SCORES = { reference: "Reference", progress: "Progress", crowd: "Crowd", length: "Length" };
 const MOST_NAMED = 12;
 
