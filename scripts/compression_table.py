@@ -87,7 +87,7 @@ def poisoners(bench: Bench) -> str:
 def besides(bench: Bench) -> str:
     cases = {
         "`--split shards:2`": partial(trial, split=SHARDS),
-        "`algorithm=fedadam`": partial(trial, split=DIRICHLET, algorithm="fedadam"),
+        "`algorithm=fedadam`, `debias=false`": partial(trial, split=DIRICHLET, algorithm="fedadam", debias=False),
         "`rule=median`": partial(trial, split=DIRICHLET, rule="median", privacy="committee"),
     }
     return side_by_side(bench, cases)

@@ -46,7 +46,7 @@ def shown(update: np.ndarray, known: list, more: list) -> float:
 
 
 def backdoor(seed: int) -> list[float]:
-    workload, result, (old, new) = simulated(seed, "iid", ["backdoor-replace:1"], {LEAVER: ROUNDS - 1})
+    workload, _, (old, new) = simulated(seed, "iid", ["backdoor-replace:1"], {LEAVER: ROUNDS - 1})
     never = simulated(seed, "iid", ["offline:1"], {})[2][0]
     states = [rounds[-1][1] for rounds in (old, new, never)]
     return [backdoor_success(workload, ["backdoor"], s) for s in states] + [
