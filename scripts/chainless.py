@@ -20,7 +20,7 @@ from veilsum_aggregator.encoding.packing import as_read
 from veilsum_aggregator.encoding.sealing import ViewingKey
 from veilsum_aggregator.encoding.spreading import signs_from
 from veilsum_aggregator.jobs.cyclic import HANDED
-from veilsum_aggregator.jobs.evaluation import for_last_round
+from veilsum_aggregator.jobs.evaluation import briefed
 from veilsum_aggregator.jobs.training import TrainingFacts
 from veilsum_aggregator.model.interfaces import CannotContributeError, CannotJudgeError, Judge, Panel, Trainer, Verdict
 from veilsum_aggregator.model.plan import Plan, Vectors
@@ -44,6 +44,7 @@ class Round:
     pay_wei: Mapping[int, int]
     after: State
     vetoed: bool = False
+    memories: Sequence[State] = ()  # the trainers' own list, which later rounds change
 
 
 def rounds(workload: Workload, trainers: Sequence[Trainer]) -> Iterator[Round]:
@@ -57,7 +58,7 @@ def rounds(workload: Workload, trainers: Sequence[Trainer]) -> Iterator[Round]:
     standings: Standings = {}
     memories, numbers = [State()] * len(trainers), count(1)
     last = chain_rounds(charter, state)
-    while plan := scheme.job.plan(state := for_last_round(state) if next(numbers) == last else state):
+    while plan := scheme.job.plan(state := briefed(state, is_last=next(numbers) == last)):
         updates, handed = {}, {}
         for peer, trainer in enumerate(trainers):
             memory = with_attendance(memories[peer], state, peer).holding(HANDED, handed)
@@ -89,7 +90,7 @@ def rounds(workload: Workload, trainers: Sequence[Trainer]) -> Iterator[Round]:
             after = called(state, after, updates, [int(peer) for peer in selection.chosen if not vetoed], len(trainers))
         pay = training_pay(budget_wei, {} if plan.preparatory else selection.worth, scheme.pays_by_contribution)
         pay_wei = Counter({int(peer): wei for peer, wei in pay.items()})
-        yield Round(state, plan, updates, selection, pay_wei, after, vetoed)
+        yield Round(state, plan, updates, selection, pay_wei, after, vetoed, memories)
         state = after
 
 

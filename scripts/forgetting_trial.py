@@ -48,7 +48,7 @@ def shown(update: np.ndarray, known: list, more: list) -> float:
 def backdoor(seed: int) -> list[float]:
     workload, _, (old, new) = simulated(seed, "iid", ["backdoor-replace:1"], {LEAVER: ROUNDS - 1})
     never = simulated(seed, "iid", ["offline:1"], {})[2][0]
-    states = [rounds[-1][1] for rounds in (old, new, never)]
+    states = [old[-2][1], new[-1][1], never[-1][1]]  # the leaver sits the old lineage's last round out
     return [backdoor_success(workload, ["backdoor"], s) for s in states] + [
         workload.metrics(s)["accuracy"] for s in states
     ]

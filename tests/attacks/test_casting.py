@@ -78,7 +78,7 @@ def test_options_are_checked_without_torch_even_with_a_task(task):
 @pytest.mark.parametrize(
     ("attack", "options", "message"),
     [
-        ("ipm", {"job": "stats", "column": "0"}, "job=stats trains none"),
+        ("ipm", {"job": "stats", "column": "0"}, "this federation shares none"),
         ("label-flip", {"data": "diabetes"}, "not one class a row"),
         ("backdoor", {"data": "diabetes"}, "not one class a row"),
     ],

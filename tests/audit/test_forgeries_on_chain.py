@@ -156,7 +156,7 @@ def remove(net, blobs):
 
 
 def test_a_lost_blob_is_a_fault_unless_retention_or_its_senders_request_removed_it(found, on_chain, net, tmp_path):
-    rehearsal = found(rounds=5, keep_rounds=3)
+    rehearsal = found(rounds=5, keep_rounds=3, retrainings=0)
     step_until(rehearsal.host, lambda ledger: ledger.round_number == 4)
     leaver, address, live = rehearsal.participants[5].account, rehearsal.federation.address, on_chain(rehearsal)
     post_note(rehearsal.host._follower, leaver, Erasure())

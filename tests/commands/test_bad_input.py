@@ -98,7 +98,7 @@ def test_a_senseless_number_is_refused_by_its_key(refused, key, value):
         (b"[training]\nlr = 0.1\n", "has no [sections]"),
         (b"lr = 0.1\nLR = 0.2\n", "lr is given twice"),
         (b"\n", "is empty"),
-        (b"version = 3\n", "the charter formats that this release reads"),
+        (b"version = 4\n", "the charter formats that this release reads"),
         ("lr = 0.1".encode("utf-16"), "Save it as UTF-8"),
         (b"lr = " + b"[" * 30_000, "is not TOML"),
         (b"#" * 100_000, "is not a charter"),

@@ -105,7 +105,7 @@ def test_a_canary_stays_under_the_stated_epsilon_and_passes_it_once_the_noise_is
         ({"probes": ["extraction"], "seats": ["outsider"]}, "no chosen seat holds"),
         ({"rows": 0}, "--rows must be 1 or more"),
         ({"attribute": 64}, "--attribute must be from 0 to 63"),
-        ({"settings": {"job": "stats", "column": 0}}, "trains none"),
+        ({"settings": {"job": "stats", "column": 0}}, "shares none"),
     ],
 )
 def test_what_cannot_be_probed_is_refused_before_anything_starts(options, message, monkeypatch):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from federations import final_state, finished, rounds_of, workload_for
+from federations import final_state, finished, rounds_of, sending, workload_for
 from veilsum.api import audit
 from veilsum.simulation.attacks.casting import cast_trainers
 from veilsum.trainers.model import model_at
@@ -56,14 +56,35 @@ def test_a_tables_rmse_is_in_the_targets_unit(tmp_path):
     assert 1e5 < Evaluation.of(closing.after).metrics["rmse"] == pytest.approx(rmse, rel=1e-5)
 
 
-def test_it_stops_early_and_ends_with_the_best_model(found):
-    rehearsal, states = found(validators=3, seats=3, peers=4, data="iris", lr=0.5, rounds=40, patience=2), []
+def test_it_stops_early_at_the_best_model_and_one_liar_cannot_bring_that_about(found):
+    lies = {"held_out.counts": np.array([0, 1000]), "held_out.verdict": np.array([0, 1])}
+    liar = sending(lambda vectors, plan: vectors | {name: lie for name, lie in lies.items() if name in vectors})
+    rehearsal, states = (
+        found({4: liar}, validators=3, seats=3, peers=5, data="diabetes", epochs=5, rounds=60, patience=2),
+        [],
+    )
     rehearsal.recorder.on_finalised = lambda transcript, after: states.append(after)
-    curve = [report.evaluation for report in rounds_of(finished(rehearsal))]
-    best, report = max(curve, key=lambda evaluation: evaluation.merit), audit(rehearsal.out)
-    assert (len(curve), report.ok, report.ending) == (best.round + 3, True, "completed")
-    assert State(shared_tensors(states[-1])).hash == State(shared_tensors(states[best.round])).hash
-    assert (report.evaluation.round, report.evaluation.metrics["loss"]) == (best.round, best.metrics["loss"])
+    rounds, report = len(rounds_of(finished(rehearsal))), audit(rehearsal.out)
+    best = report.evaluation.round
+    assert best > 0
+    assert (rounds, report.ok, report.ending) == (best + 3, True, "completed")
+    assert State(shared_tensors(states[-1])).hash == State(shared_tensors(states[best])).hash
+    assert report.evaluation.metrics["rmse"] < 0.9
+
+
+def test_promise_classes_are_counted_once_although_the_federation_goes_back_in_its_closing_round(found):
+    rehearsal = found(validators=3, seats=3, peers=5, model="linear", evaluate=True)
+    rehearsal.run({4: 2})
+    closings = [
+        report.evaluation for report in rehearsal.recorder.closed if report.evaluation and report.evaluation.final
+    ]
+    assert ["recall" in evaluation.metrics for evaluation in closings] == [True, False]
+
+
+def test_fedsvrg_measures_each_model_once():
+    workload = workload_for(algorithm="fedsvrg", rounds=4, patience=1)
+    rounds = chainless.run(workload, workload.trainers)
+    assert [any(part.tallied for part in round_.plan.parts) for round_ in rounds] == [True, False, True, False]
 
 
 def test_an_attacker_that_crafts_its_update_counts_no_rows():

@@ -1,21 +1,23 @@
 """Withdrawing data: the request, the return, what is unpinned, and what the audit certifies."""
 
 from contextlib import closing
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
-from federations import final_state, finished, history, rounds_of, step_until
+from federations import SITTING_OUT, final_state, finished, history, rounds_of, step_until
 from methods.references import weights_of
 from veilsum.api import InputError, archive, audit, simulate
 from veilsum.commands.export import write_model
 from veilsum.ipfs.kubo import Kubo
 from veilsum.runtime.journal import JournalFile
+from veilsum.runtime.motions import vote
 from veilsum.runtime.retention import Retention
 from veilsum.runtime.retraining import vote_to_retrain
 from veilsum.simulation.attacks.measuring import backdoor_success
-from veilsum_aggregator.model.events import Finalized
+from veilsum_aggregator.model.events import NOBODY, Finalized, MotionKind
 from veilsum_aggregator.model.notes import Erasure
 from veilsum_aggregator.round.holdings import named_blob
 
@@ -35,13 +37,14 @@ def watched(rehearsal):
 
 
 def test_a_backdoor_goes_with_its_peer_and_the_audit_tells_the_lineages_apart(found, tmp_path):
-    rehearsal = found({4: "backdoor-replace"}, **SMALL | {"rounds": 5, "model": "mlp:32", "epochs": 4})
+    settings = SMALL | {"rounds": 5, "model": "mlp:32", "epochs": 8, "rule": "none"}
+    rehearsal = found({4: "backdoor-replace"}, **settings)
     states = watched(rehearsal)
     rehearsal.run({4: 4})
-    clean = finished(found({4: "offline"}, **SMALL | {"rounds": 5, "model": "mlp:32", "epochs": 4}))
+    clean = finished(found({4: "offline"}, **settings))
     old, new, never = (
         backdoor_success(clean.workload, ["backdoor"], s)
-        for s in (states[5][1], final_state(rehearsal), final_state(clean))
+        for s in (states[4][1], final_state(rehearsal), final_state(clean))
     )
     assert (old > 0.5, new) == (True, pytest.approx(never, abs=0.05))
     assert [(r.lineage, r.round) for r in rounds_of(rehearsal)] == [
@@ -100,6 +103,42 @@ def test_past_the_charters_retrainings_it_takes_a_vote_and_the_audit_says_so(fou
     reports = [audit(finished(rehearsal).out) for rehearsal in (unheard, heard)]
     assert [(r.ok, r.withdrawn[0].is_met, len(r.abandoned)) for r in reports] == [(True, False, 0), (True, True, 1)]
     assert 4 not in rounds_of(unheard)[-1].accepted
+
+
+def test_a_member_that_stays_gets_one_retraining_with_no_vote(found):
+    rehearsal = in_round(found(**SMALL), 1)
+    rehearsal.forget(4, Erasure())
+    step = rehearsal.host.step
+
+    def asking_again():
+        if rehearsal.host.ledger.round_number == 4 and len(rehearsal.host.ledger.lineage.requests) == 1:
+            rehearsal.forget(4, Erasure())
+        return step()
+
+    rehearsal.host.step = asking_again
+    report = audit(finished(rehearsal).out)
+    assert ([request.is_met for request in report.withdrawn], len(report.abandoned)) == ([True, False], 1)
+
+
+def test_opinions_on_held_out_rows_count_as_a_use_of_them(found):
+    rehearsal = found({0: SITTING_OUT}, **SMALL, veto=True)
+    rehearsal.run({0: 2})
+    assert [(old.first_round, old.last_round) for old in audit(rehearsal.out).abandoned] == [(2, 3)]
+
+
+def test_a_return_that_never_takes_effect_excuses_no_blob(found, tmp_path):
+    rehearsal = in_round(found(**SMALL), 2)
+    rehearsal.forget(4, Erasure(whole=True))
+    follower, charter = rehearsal.host._follower, rehearsal.workload.recipe.charter
+    for motion in (
+        partial(vote_to_retrain, charter=charter),
+        partial(vote, kind=MotionKind.END, subject=NOBODY, value=0),
+    ):
+        for validator in rehearsal.participants[:2]:
+            motion(follower, validator.account)
+            rehearsal.host.sync()
+    report = audit(archive(rehearsal.out, tmp_path / "archive").folder, viewing_key=rehearsal.out / "viewing.key")
+    assert (report.ok, report.rounds, report.abandoned, report.withdrawn[0].is_met) == (True, 1, [], False)
 
 
 def test_a_peer_that_never_posted_costs_no_retraining(found):

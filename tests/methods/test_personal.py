@@ -104,16 +104,15 @@ def test_peers_with_different_architectures_gain_by_distillation(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["feded", "fedkt"])
-def test_the_labels_are_the_weighted_mean_of_the_peers_predictions_or_votes(name):
+def test_the_labels_are_the_plain_mean_of_the_peers_predictions_or_votes(name):
     recipe = workload_for(peers=4, split="sizes:1:2", algorithm=name, rounds=1, rule="none").recipe
     workload = prepare(replace(recipe, own_models=("linear", "mlp:8")), print)
     (only,), expected = chainless.run(workload, workload.trainers), 0
     for trainer in workload.trainers:
         fit(trainer.task, trainer.charter, model := built(trainer.task, trainer.seed), trainer.rows, trainer.seed)
         chances = model(trainer.public.inputs).softmax(1).detach().numpy()
-        expected += len(trainer.rows) * (chances if name == "feded" else np.eye(10)[chances.argmax(1)])
-    rows = sum(len(trainer.rows) for trainer in workload.trainers)
-    np.testing.assert_allclose(only.after.arrays["labels"].T, expected / rows, atol=1e-3)
+        expected += chances if name == "feded" else np.eye(10)[chances.argmax(1)]
+    np.testing.assert_allclose(only.after.arrays["labels"].T, expected / 4, atol=1e-3)
 
 
 def test_a_real_peer_must_have_the_founders_public_inputs_and_classes(task, tmp_path, monkeypatch):

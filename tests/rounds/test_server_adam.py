@@ -1,4 +1,4 @@
-"""`algorithm = "fedadam"` moves the weights as the paper does, and only averages the buffers."""
+"""Without `debias`, `algorithm = "fedadam"` moves the weights as the paper does, and only averages the buffers."""
 
 import math
 
@@ -36,6 +36,7 @@ def rehearsal(found, tmp_path_factory):
     task = tmp_path_factory.mktemp("adam") / "task.py"
     task.write_text(TASK)
     settings = {"algorithm": "fedadam", "server_lr": SERVER_LR, "rounds": 3, "batch_size": 10, "seats": 3}
+    settings["debias"] = False
     return finished(found(validators=3, peers=3, split="sizes:1:2:7", task=task, data=None, **settings))
 
 

@@ -14,7 +14,8 @@ MOST_CLASSES = 1000
 _COUNTS, _SUMS, _GUESSES, _RANKS = "held_out.counts", "held_out.sums", "held_out.guesses", "held_out.ranks"
 _LIMBS, _LIMB_BITS, _FRACTION_BITS = 12, 16, 64
 _LARGEST_SUM = 2.0**127
-_SUREST = 12.0  # log-odds beyond this share the outermost bins
+_SUREST = 16.0  # log-odds beyond this share the outermost bins
+_FINEST = 16.0  # the bins are narrowest around an even guess, where an unsure model's outputs crowd
 
 
 class Scorecard(msgspec.Struct, frozen=True):
@@ -39,7 +40,8 @@ class Scorecard(msgspec.Struct, frozen=True):
         guess = log_odds.argmax(1) if len(truth) else truth
         sums = (int(math.ldexp(max(min(own, _LARGEST_SUM), -_LARGEST_SUM), _FRACTION_BITS)) for own in (loss, squares))
         ranks, classes = np.zeros((self.classes, 2, self.bins), np.int64), np.arange(self.classes)
-        places = np.clip((log_odds / _SUREST + 1) / 2 * self.bins, 0, self.bins - 1).astype(np.int64)
+        leaning = np.arcsinh(_FINEST * (log_odds + math.log(max(self.classes - 1, 1)))) / math.asinh(_FINEST * _SUREST)
+        places = np.clip((leaning + 1) / 2 * self.bins, 0, self.bins - 1).astype(np.int64)
         np.add.at(ranks, (classes, (truth[:, None] == classes).astype(np.int64), places), 1)
         return {
             _COUNTS: np.array([rows, (guess == truth).sum()], np.int64),
@@ -57,7 +59,7 @@ class Scorecard(msgspec.Struct, frozen=True):
         metrics = {"accuracy": _share(right, rows)} if self.classes else {}
         if self.regression:
             metrics["rmse"] = math.sqrt(max(squares, 0))
-        if _RANKS in total:
+        if self.classes and _RANKS in total:
             guesses, ranks = (np.maximum(total[name], 0) for name in (_GUESSES, _RANKS))
             metrics |= _by_class(guesses[: self.classes], guesses[self.classes :], ranks.reshape(self.classes, 2, -1))
         return rows, metrics | {"loss": loss}

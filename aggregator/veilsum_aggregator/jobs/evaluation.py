@@ -1,7 +1,7 @@
 """`evaluate` and `patience`: each update brings totals of how the round's starting model does on held-out rows.
 
-A closing round measures the last model. Only that one counts by class: the rows do not change, so two such sums over
-different peers would show one peer's classes.
+A closing round measures the last model. Only a federation's first counts by class: the rows do not change, so two such
+sums over different peers would show one peer's classes. Any peer can bend the totals, so stopping goes by a vote.
 """
 
 from dataclasses import dataclass, replace
@@ -9,14 +9,17 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from veilsum_aggregator.encoding.scorecard import Scorecard
+from veilsum_aggregator.jobs.drift import is_local
 from veilsum_aggregator.jobs.training import TrainingFacts, shared_tensors
 from veilsum_aggregator.model.interfaces import Job
-from veilsum_aggregator.model.plan import Plan, Vectors
+from veilsum_aggregator.model.plan import Part, Plan, Vectors
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
 
 _SCORECARD, _EVALUATION, _CLOSING, _STOPPED, _BEST = "scorecard", "evaluation", "closing", "stopped", "best"  # facts
+_COUNTED = "counted"  # a fact: classes have been counted before
 _BEST_ARRAYS = ".best."
+VERDICT = Part("held_out.verdict", 2, bound=1, one_hot=True, tallied=True)  # better than the best so far, or not
 
 
 class Evaluation(msgspec.Struct, frozen=True):
@@ -33,11 +36,6 @@ class Evaluation(msgspec.Struct, frozen=True):
         metrics = "  ".join(f"{name} {value:#.4g}" for name, value in self.metrics.items()) or "no results"
         return f"The model of round {self.round}, on the peers' {self.rows:,} held-out rows: {metrics}"
 
-    @property
-    def merit(self) -> tuple[float, float]:
-        """Accuracy first, since a peer can bend it only by its own rows."""
-        return self.metrics.get("accuracy", 0.0), -self.metrics["loss"]
-
 
 def with_scorecard(origin: State, scorecard: Scorecard) -> State:
     return State(origin.arrays, {**origin.facts, _SCORECARD: msgspec.to_builtins(scorecard)})
@@ -50,8 +48,14 @@ def scorecard_of(state: State) -> Scorecard:
         raise MalformedError(f"the model does not say what is to be measured: {error}") from error
 
 
-def for_last_round(state: State) -> State:
-    return State(state.arrays, {**state.facts, _CLOSING: True}) if _SCORECARD in state.facts else state
+def briefed(state: State, *, is_last: bool, has_closed: bool = False) -> State:
+    """With what only the chain knows: whether this round is the last, and whether an earlier one was."""
+    news = {fact: True for fact, holds in ((_CLOSING, is_last), (_COUNTED, has_closed)) if holds}
+    return State(state.arrays, {**state.facts, **news}) if news and _SCORECARD in state.facts else state
+
+
+def best_model(state: State) -> State | None:
+    return State({**state.arrays, **best}, state.facts) if (best := state.under(_BEST_ARRAYS)) else None
 
 
 def is_closing(state: State) -> bool:
@@ -65,32 +69,29 @@ class EvaluatedJob:
 
     def plan(self, state: State) -> Plan | None:
         if is_closing(state):
-            return Plan(scorecard_of(state).parts(by_class=True), preparatory=True)
+            return Plan(scorecard_of(state).parts(by_class=_COUNTED not in state.facts), preparatory=True)
         if _STOPPED in state.facts:
             return None
         plan = self.job.plan(state)
-        if plan is None or plan.preparatory:
+        if plan is None or plan.preparatory or is_local(state):  # FedSVRG's last round has measured that model
             return plan
-        return replace(plan, parts=(*plan.parts, *scorecard_of(state).parts(by_class=False)))
+        return replace(
+            plan, parts=(*plan.parts, *scorecard_of(state).parts(by_class=False), *[VERDICT] * (_BEST in state.facts))
+        )
 
     def advance(self, state: State, plan: Plan, total: Vectors) -> State:
-        if plan.preparatory and not is_closing(state):
+        if not any(part.tallied for part in plan.parts):
             return self.job.advance(state, plan, total)
         steps = state.facts.get(_STOPPED, TrainingFacts.of(state).steps)
         evaluation = Evaluation(steps, *scorecard_of(state).read(total), final=is_closing(state))
         after = state if evaluation.final else self.job.advance(state, plan, total)
         after = State(after.arrays, {**after.facts, _EVALUATION: msgspec.to_builtins(evaluation), _CLOSING: False})
-        is_watched = self.patience and evaluation.rows and not evaluation.final
-        return self._watched(state, after, evaluation) if is_watched else after
+        return self._watched(state, after, steps, total) if self.patience and not evaluation.final else after
 
-    def _watched(self, state: State, after: State, evaluation: Evaluation) -> State:
-        best = msgspec.convert(state.facts[_BEST], Evaluation) if _BEST in state.facts else None
-        if best is None or evaluation.merit > best.merit:
-            return State(after.arrays, {**after.facts, _BEST: after.facts[_EVALUATION]}).holding(
-                _BEST_ARRAYS, shared_tensors(state)
-            )
-        if evaluation.round - best.round < self.patience:
+    def _watched(self, state: State, after: State, steps: int, total: Vectors) -> State:
+        better, worse = total[VERDICT.name].tolist() if _BEST in state.facts else (0, 0)
+        if better >= worse:
+            return State(after.arrays, {**after.facts, _BEST: steps}).holding(_BEST_ARRAYS, shared_tensors(state))
+        if steps - (best := state.facts[_BEST]) < self.patience:
             return after
-        return State(
-            {**after.arrays, **state.under(_BEST_ARRAYS)}, {**after.facts, _STOPPED: best.round, _CLOSING: True}
-        )
+        return State({**after.arrays, **state.under(_BEST_ARRAYS)}, {**after.facts, _STOPPED: best, _CLOSING: True})

@@ -16,6 +16,7 @@ from veilsum_aggregator.veils.pieces import Ceremony, Handover, Term
 
 _BALLOTS_KEPT = 8
 BOUNTIES_PER_STAKE = 10
+_FROM_ROWS = (Topic.UPDATE, Topic.LOSSES, Topic.VETO)
 _NOWHERE = Whereabouts((), ())
 
 
@@ -77,6 +78,7 @@ class Round:
     enrolled: tuple[str, ...] = ()  # all who have ever joined with data, in order
     lineage: int = 0  # how often the federation has gone back
     is_last: bool = False
+    has_closed: bool = False  # an earlier round was to be the last, and a motion has added more
     log: list[Entry | PiecesStarted] = field(default_factory=list)
     posted: set[tuple[str, int]] = field(default_factory=set)  # sender and topic, valid or not
     speakers: Counter[int] = field(default_factory=Counter)  # how many have posted on each topic
@@ -119,7 +121,8 @@ class Ledger:
         self.ended_at = self.ended_in_block = 0
         # By culprit. A follower supplies them, since they take signatures and replaced blocks to find.
         self.conflicts: Mapping[str, Conflict] = {}
-        self._senders = 0  # of updates in the open round, as bits
+        self._senders = 0  # in the open round, as a Link has them
+        self._has_closed = False
         self._reporter: Member | None = None  # of the conviction whose Slashed event comes next
         self._federation = digest("federation", chain_id, address, created.charter_hash)
 
@@ -134,6 +137,10 @@ class Ledger:
     @property
     def validators(self) -> int:
         return sum(member.validator and member.active for member in self.members.values())
+
+    def is_abandoned(self, number: int) -> bool:
+        """Whether the federation has gone back on that round. One that ends first has not, whatever it carried."""
+        return any(number in back.rounds and back.rounds.stop <= self.round_number for back in self.lineage.returns)
 
     def is_validator(self, address: str) -> bool:
         """Or admitted to become one."""
@@ -243,18 +250,13 @@ class Ledger:
         inputs = digest("round", self.ceremony.term.inputs, event.round, self.model_hash, self.checkpoint, trainers)
         key_id = self.rotations[-1].key_id if self.rotations else None
         self.round_number, self._senders = event.round, 0
-        start, course = (self.model_hash, self.checkpoint), (len(self.lineage.returns), self.rounds_left == 1)
         self.round = Round(
-            event.round,
-            inputs,
-            event.budget_wei,
-            *start,
-            trainers,
-            self.ceremony,
-            key_id,
-            block,
-            tuple(enrolled),
-            *course,
+            *(event.round, inputs, event.budget_wei, self.model_hash, self.checkpoint),
+            *(trainers, self.ceremony, key_id, block),
+            enrolled=tuple(enrolled),
+            lineage=len(self.lineage.returns),
+            is_last=self.rounds_left == 1,
+            has_closed=self._has_closed,
         )
         if self.ceremony.pieces is not None:
             self.round.log.append(PiecesStarted(self.ceremony.pieces))
@@ -267,9 +269,10 @@ class Ledger:
         self.round.speakers[message.topic] += 1
         if member := self.members.get(sender):
             member.last_round = self.round.number
+            if message.topic in _FROM_ROWS and message.body and sender in self.round.trainers:
+                self._senders |= 1 << member.number
             if message.topic == Topic.UPDATE and message.body:
                 member.updates += 1
-                self._senders |= (sender in self.round.trainers) << member.number
                 member.first_model_updates += self.round.model_hash == self.created.model_hash
                 member.models_trained += member.last_trained != self.round.model_hash
                 member.last_trained = self.round.model_hash
@@ -289,6 +292,7 @@ class Ledger:
             self.round.log.append(PiecesStarted(ceremony.pieces))
 
     def _finalize(self, outcome: events.Outcome) -> None:
+        self._has_closed |= self.round is not None and self.round.is_last
         self.lineage.grow(Link(self.round_number, self.model_hash, self.checkpoint, self._senders))
         self.round, self.model_hash, self.checkpoint = None, outcome.model_hash, outcome.checkpoint
         for payee, amount_wei in zip(outcome.payees, outcome.amounts_wei, strict=False):

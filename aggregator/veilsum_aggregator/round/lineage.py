@@ -1,6 +1,7 @@
 """The rounds that the present model descends from, and the withdrawn data that they hold. This needs no key.
 
-Data count as in a round once their owner has posted an update to it. One that was rejected has still moved the scores.
+Data count as in a round once their owner has posted an update or an opinion to it. An update that was rejected
+has still moved the scores.
 """
 
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ class Link(NamedTuple):
     round: int
     model_hash: bytes
     checkpoint: bytes
-    senders: int  # a bit for each member that posted an update, by its number
+    senders: int  # a bit for each member that posted one, by its number
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Request:
     round: int  # in which it was made, and so the last that may hold the data
     transaction: str
     touched: int | None = None  # the first round of the present lineage that does
+    was_retrained: bool = False
 
     def see(self, link: Link) -> None:
         if self.touched is None and self.erasure.since <= link.round <= self.round and link.senders >> self.member & 1:
@@ -50,10 +52,7 @@ class Lineage:
     @property
     def owed(self) -> list[Request]:
         """Those that no motion has met yet."""
-        return [r for r in self.requests if r.touched is not None and not self.is_abandoned(r.touched)]
-
-    def is_abandoned(self, round_: int) -> bool:
-        return any(round_ in back.rounds for back in self.returns)
+        return [r for r in self.requests if r.touched is not None and not self._is_recalled(r.touched)]
 
     def requests_of(self, address: str) -> list[Request]:
         return [request for request in self.requests if request.address == address]
@@ -75,9 +74,12 @@ class Lineage:
             return None
         for back in due:
             back.model_hash = model_hash
-        dropped = [link for link in self.links if self.is_abandoned(link.round)]
+        dropped = [link for link in self.links if self._is_recalled(link.round)]
         del self.links[len(self.links) - len(dropped) :]
         for request in self.requests:
-            if request.touched is not None and self.is_abandoned(request.touched):
-                request.touched = None
+            if request.touched is not None and self._is_recalled(request.touched):
+                request.touched, request.was_retrained = None, True
         return dropped[0] if dropped else None
+
+    def _is_recalled(self, round_: int) -> bool:
+        return any(round_ in back.rounds for back in self.returns)

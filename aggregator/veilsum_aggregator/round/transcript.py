@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from veilsum_aggregator.jobs.evaluation import for_last_round
+from veilsum_aggregator.jobs.evaluation import briefed
 from veilsum_aggregator.jobs.restart import in_lineage
 from veilsum_aggregator.model import events
 from veilsum_aggregator.model.events import NOBODY, Entry, MotionKind, Step
@@ -35,7 +35,7 @@ from veilsum_aggregator.veils.pieces import open_draw
 class Transcript:
     def __init__(self, scheme: Scheme, round_: Round, before: Checkpoint) -> None:
         state = in_lineage(before.state, round_.lineage)
-        before = replace(before, state=for_last_round(state) if round_.is_last else state)
+        before = replace(before, state=briefed(state, is_last=round_.is_last, has_closed=round_.has_closed))
         plan = scheme.job.plan(before.state)
         if plan is None:
             raise MalformedError("a round began after the job had finished")

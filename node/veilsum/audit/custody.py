@@ -83,7 +83,7 @@ class Custody:
         return Absences(missing, expired, forgotten)
 
     def is_abandoned(self, round_: Round) -> bool:
-        return self._roster.lineage.is_abandoned(round_.number)
+        return self._roster.is_abandoned(round_.number)
 
     def has_erased(self, sender: str, round_: Round) -> bool:
         member = self._roster.members.get(sender)

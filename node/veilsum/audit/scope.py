@@ -66,6 +66,8 @@ def assumptions(record: Record, inquiry: Inquiry, depths: Counter[str]) -> Itera
         yield "a quorum of seats worked honestly in the rounds that were not rebuilt"
     if inquiry.founding.charter and inquiry.founding.charter.dp_epsilon:
         yield "trainers added the noise that they account for, which nobody else can see"
+    if inquiry.ledger.lineage.requests:
+        yield "the first model held none of the data that were withdrawn"
     if any(not request.erasure.whole for request in inquiry.ledger.lineage.requests):
         yield "members that withdrew some rows have stopped using them, which nobody else can see"
     if inquiry.resumed_rounds:

@@ -18,8 +18,8 @@ def statement_of(auditor: Auditor, report: AuditReport, address: str) -> Stateme
 def provenance_of(auditor: Auditor, chain_round: int) -> Provenance:
     """Whose updates the model of a rebuilt round holds. Those of a vetoed or abandoned round were undone."""
     assert auditor.inquiry is not None
-    lineage = auditor.inquiry.ledger.lineage
-    undone = [back.rounds for back in lineage.returns if back.rounds.stop <= chain_round]
+    ledger = auditor.inquiry.ledger
+    undone = [back.rounds for back in ledger.lineage.returns if back.rounds.stop <= chain_round]
     counts, earned_wei = Counter[tuple[str, str]](), Counter[str]()
     for summary in auditor.workbook.rounds():
         for part in auditor.workbook.parts_in(summary.chain_round):
@@ -45,5 +45,5 @@ def provenance_of(auditor: Auditor, chain_round: int) -> Provenance:
         summary.model_hash or "",
         summary.transaction,
         contributors,
-        lineage.is_abandoned(chain_round),
+        ledger.is_abandoned(chain_round),
     )

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from veilsum.charter.compression import method_of
 from veilsum.charter.jobs import appraiser_of, chain_rounds, job_of
+from veilsum.charter.methods import SUCCESSORS_READ
 from veilsum.charter.privacy import promise_of
 from veilsum.charter.refusals import require_workable_model
 from veilsum.charter.rules import opened_by, rule_of
@@ -47,7 +48,7 @@ def guarantee_of(charter: Charter, origin: State | None = None) -> str:
     if charter.veto:
         promises.append("A majority of the seats can veto a new model; members see it, and how each seat voted.")
     if charter.algorithm == "cyclic":
-        promises.append("Each peer reads the work of those before it, and the second reads the first's update.")
+        promises.append(SUCCESSORS_READ)
     if charter.group > 1:
         promises.append(f"Trainers are summed in groups of {charter.group}, by the order of joining, or not at all.")
     if charter.evaluate:

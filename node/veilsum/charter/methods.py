@@ -19,6 +19,10 @@ _DEFAULTS: Mapping[object, Mapping[str, object]] = {
     "fedkt": {"rounds": 1, "epochs": 10, "finetune": 1},
     "cyclic": {"rule": "none"},
 }
+SUCCESSORS_READ = (
+    "Each peer reads the work of those before it: the second in a chain reads the first's update, "
+    "and the last but one can work out the last's."
+)
 _SERVER_KEYS = ("server_lr", "momentum")
 _IDLE_KEYS = {
     "fedavg": (*_SERVER_KEYS, "prox", "sam"),
@@ -35,7 +39,11 @@ _STEP_CUTS = (0.5, 0.75)  # the shares of the rounds after which schedule=step c
 
 def method_defaults(given: Mapping[str, object]) -> dict[str, object]:
     algorithm = given.get("algorithm", "fedavg")
-    defaults = {"server_lr": 0.01 if algorithm in ADAPTIVE else 1.0, **_DEFAULTS.get(algorithm, {})}
+    defaults = dict(_DEFAULTS.get(algorithm, {}))
+    if algorithm not in ("fedavg", *ADAPTIVE):
+        defaults["server_lr"] = 1.0
+    if given.get("version") in (1, 2):  # a file that names those has always meant the paper's Adam
+        defaults.pop("debias", None)
     has_no_whole_model = (given.get("personal") or algorithm in DISTILLING) and "dp.epsilon" not in given
     return defaults | {"evaluate": bool(given.get("patience") or has_no_whole_model)}
 
@@ -78,8 +86,8 @@ def require_workable_method(charter: Charter, given: Collection[str], members: i
         raise InputError("algorithm=task calls the function server() of a task file. Give that file with --task.")
     if algorithm == "cyclic" and not charter.show_successor:
         raise InputError(
-            "With algorithm=cyclic, each peer reads the work of those before it, and the second reads the first's "
-            "update. Accept that with --set show_successor=true, or choose another algorithm."
+            f"With algorithm=cyclic, peers train in turn. {SUCCESSORS_READ} "
+            "Accept that with --set show_successor=true, or choose another algorithm."
         )
     if algorithm == "fedsvrg" and charter.rounds % 2:
         raise InputError("algorithm=fedsvrg takes two rounds for each step. Make rounds an even number.")
@@ -96,10 +104,10 @@ def require_workable_method(charter: Charter, given: Collection[str], members: i
     for one, other, why in _clashes(charter):
         if one and other:
             raise InputError(f"{one} does not go with {other}: {why}. Leave out one of them.")
-    if charter.group > 1 and members and (members % charter.group or members < max(MIN_DRAWN, 2 * charter.group)):
+    if charter.group > 1 and members and (members % charter.group or members - charter.group < MIN_DRAWN):
         raise InputError(
-            f"{members} members do not make two or more whole groups of {charter.group}, and only whole groups are "
-            "summed. Change group, or the number of members."
+            f"{members} members do not make whole groups of {charter.group}, with {MIN_DRAWN} updates left when one "
+            "is absent. Change group, or the number of members."
         )
 
 

@@ -103,7 +103,7 @@ def forgetting_lines(outlook: "Forgetting") -> Iterator[str]:
         undone = counted(outlook.rounds_undone, "round")
         yield f"The federation goes back to the start of chain round {outlook.returns_to}, and repeats {undone}."
     if outlook.needs_vote:
-        yield "The charter's retrainings are used up, so that takes the validators' `veilsum vote retrain`."
+        yield "The federation has trained again before, so that takes the validators' `veilsum vote retrain`."
     if outlook.trainers_left < 3:
         yield f"It leaves {counted(outlook.trainers_left, 'trainer')}, which may be too few for any new model."
     yield "What is on chain stays there, and copies of earlier models that others have made cannot be recalled."

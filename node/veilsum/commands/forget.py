@@ -13,11 +13,12 @@ from veilsum.errors import InputError
 from veilsum.member.row_count import note_withdrawal
 from veilsum.runtime.journal import JournalFile, SqliteJournal
 from veilsum.runtime.motions import post_note
-from veilsum.runtime.retraining import return_round
+from veilsum.runtime.retraining import is_automatic, return_round
 from veilsum_aggregator.model.events import Step
 from veilsum_aggregator.model.notes import Erasure
 from veilsum_aggregator.round.ledger import Ledger
 from veilsum_aggregator.round.lineage import MOST_REQUESTS, Request
+from veilsum_aggregator.round.selection import whole_groups
 
 
 class Forgetting(msgspec.Struct, frozen=True):
@@ -27,7 +28,7 @@ class Forgetting(msgspec.Struct, frozen=True):
         int | None
     )  # the chain round whose starting model is trained from again; None if no model holds the data
     rounds_undone: int
-    needs_vote: bool  # the charter's retrainings are used up, so validators must `vote retrain`
+    needs_vote: bool  # validators must `vote retrain`
     trainers_left: int
 
 
@@ -51,12 +52,13 @@ def forget(
     request = Request(address, ledger.members[address].number, Erasure(not some_rows, since), ledger.round_number, "")
     for link in ledger.lineage.links:
         request.see(link)
-    first = return_round(ledger, charter, request)
+    first, enrolled = return_round(ledger, charter, request), [a for a, m in ledger.members.items() if m.trains]
+    staying = [a for a, m in ledger.members.items() if m.active and not m.forgotten and (some_rows or a != address)]
     outlook = Forgetting(
         first,
         sum(first is not None and link.round >= first for link in ledger.lineage.links),
-        len(ledger.lineage.returns) >= charter.retrainings,
-        sum(m.active and m.trains and not m.forgotten for m in ledger.members.values()) - (not some_rows),
+        not is_automatic(ledger, charter, request),
+        charter.group * len(whole_groups(enrolled, charter.group, staying)),
     )
     with membership.alone("peer") if some_rows else nullcontext():  # a running peer still holds the rows
         if not confirm(outlook):

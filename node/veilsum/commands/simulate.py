@@ -255,7 +255,7 @@ def _conclude(
     from veilsum.commands.export import export
 
     closed, model = rehearsal.recorder.closed, folder / "model.safetensors"
-    recipe, is_abandoned = setup.recipe, rehearsal.host.ledger.lineage.is_abandoned
+    recipe, is_abandoned = setup.recipe, rehearsal.host.ledger.is_abandoned
     kept = [report for report in closed if not report.void and not is_abandoned(report.chain_round)]
     peers = [
         PeerReport(

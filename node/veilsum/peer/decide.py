@@ -104,6 +104,8 @@ class _Look:
             yield from self._say(Topic.CONFIRM, term.inputs, partial(work.confirm, self.peer, ceremony, seat_key))
 
     def _train(self, transcript: Transcript) -> Iterator[Action]:
+        if self.peer.trainer is None or self.view.ledger.members[self.peer.address].forgotten:
+            return self._say(Topic.UPDATE, transcript.inputs[Topic.UPDATE], partial(work.endorse, b""))
         turn = Turn.of(self.peer.address, self.view, transcript) if transcript.order else None
 
         def train(blobs: BlobAccess) -> Draft:

@@ -40,6 +40,9 @@ class Retention:
                 del self._cached[blob]
         # One round more than is promised: a round starts from a checkpoint that the round before it pinned.
         oldest = self._round - self._keep_rounds
+        with suppress(MalformedError):  # a return may name the model of any round that is kept, however old that is
+            in_use = named_blob(ledger.checkpoint).cid
+            self._file.commit([("UPDATE pins SET round = ? WHERE cid = ?", (self._round, in_use))])
         expired = {cid for (cid,) in self._file.rows("SELECT cid FROM pins WHERE round < ?", oldest)}
         self._unpin((expired | abandoned) - {blob.cid for blob in lasting})
         self._file.commit([("DELETE FROM messages WHERE round < ?", (oldest - _REORGANISED_ROUNDS,))])

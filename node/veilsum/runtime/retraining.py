@@ -20,6 +20,14 @@ _MARGIN_ROUNDS = 2  # a node may have pinned a checkpoint a round before it was 
 _log = logging.getLogger(__name__)
 
 
+def is_automatic(ledger: Ledger, charter: Charter, request: Request) -> bool:
+    """Whether validators meet it with no vote. A member that stays can make the others start again only once."""
+    is_repeated = not request.erasure.whole and any(
+        r.was_retrained for r in ledger.lineage.requests_of(request.address)
+    )
+    return len(ledger.lineage.returns) < charter.retrainings and not is_repeated
+
+
 def return_round(ledger: Ledger, charter: Charter, request: Request) -> int | None:
     """Whose starting model is the last that is free of those data and still kept. The first always is."""
     if request.touched is None or request.round - request.touched <= charter.keep_rounds - _MARGIN_ROUNDS:
@@ -41,11 +49,13 @@ def attend_to_requests(follower: Follower, account: LocalAccount, charter: Chart
     member = ledger.members.get(account.address.lower())
     if not (ledger.lineage.owed and member and member.validator and member.active) or ledger.step == Step.ENDED:
         return False
-    if why_not_retrainable(charter) or len(ledger.lineage.returns) >= charter.retrainings:
+    if why_not_retrainable(charter) or not any(
+        is_automatic(ledger, charter, request) for request in ledger.lineage.owed
+    ):
         return False
     try:
         if vote_to_retrain(follower, account, charter).carried:
-            _log.info("A member has withdrawn data, so the federation goes back and trains again.")
+            _log.info("A member has withdrawn data, so the federation trains again. `veilsum fund` pays for that.")
     except RevertedError as error:
         _log.debug("Somebody else was quicker: %s", error)
     return True

@@ -1,7 +1,8 @@
 """`algorithm = "feded"` and `"fedkt"`: peers with any architectures agree on labels for public inputs.
 
 The federation's state is those labels, as one tensor of weights, classes by inputs. A peer's change to it is its own
-prediction less the labels, so the usual sum, bound and rule give their mean.
+prediction less the labels, so the usual sum, bound and rule give their mean. Each peer counts once: with unequal
+weights, a sum of votes would show who cast which.
 """
 
 import hashlib
@@ -147,7 +148,7 @@ class DistillingTrainer:
         if charter.algorithm == "fedkt":
             chances = functional.one_hot(chances.argmax(1), chances.shape[1]).double()
         change = (chances.T.numpy() - state.arrays[LABELS]).ravel()
-        vectors |= encode_update({WEIGHTS: change}, len(rows), plan, np.random.default_rng([self.seed, steps]))
+        vectors |= encode_update({WEIGHTS: change}, 1, plan, np.random.default_rng([self.seed, steps]))
         return vectors, memory if plan.preparatory else memory.holding(OWN, own_layers(model, list(model.state_dict())))
 
     def personalise(self, origin: State, state: State, memory: State) -> Personal | None:

@@ -15,6 +15,7 @@ from veilsum.trainers.rows import Loader, Rows, pair_of
 from veilsum.trainers.steps import trained_in
 from veilsum.trainers.task import Task
 from veilsum_aggregator.encoding.scorecard import MOST_CLASSES, Scorecard
+from veilsum_aggregator.jobs.evaluation import VERDICT
 from veilsum_aggregator.model.plan import Plan, Vectors
 
 _BATCH_ROWS = 256
@@ -36,11 +37,22 @@ def scorecard_for(task: Task, model: nn.Module, rows: Rows | None) -> Scorecard:
     return Scorecard(max(output.numel(), 2) if has_classes else 0)
 
 
-def measured(task: Task, model: nn.Module, rows: Rows, plan: Plan, card: Scorecard, unit: float = 1) -> Vectors:
+def measured(
+    task: Task,
+    model: nn.Module,
+    rows: Rows,
+    plan: Plan,
+    card: Scorecard,
+    unit: float = 1,
+    best: nn.Module | None = None,
+) -> Vectors:
     """The plan's tallies. A peer that cannot measure counts no rows, since its update is still of use."""
     nothing = {part.name: np.zeros(part.length, np.int64) for part in plan.parts if part.tallied}
     try:
-        filled = _filled(task, model, rows, card, unit) if len(rows) else nothing
+        filled = {**nothing, **_filled(task, model, rows, card, unit)} if len(rows) else nothing
+        if best and len(rows):
+            ours, theirs = (card.read(own)[1]["loss"] for own in (filled, _filled(task, best, rows, card, unit)))
+            filled[VERDICT.name] = np.array([ours < theirs, ours >= theirs], np.int64)
     except Exception as error:
         _log.warning("This peer's held-out rows are not counted, because of %s.", describe_failure(error))
         return nothing

@@ -35,7 +35,7 @@ from veilsum.trainers.tensors import as_array, load_state, state_of, view_of
 from veilsum_aggregator.encoding.direction import change_between
 from veilsum_aggregator.encoding.gauge import Histogram, histogram_part
 from veilsum_aggregator.jobs.cyclic import HANDED, HEADS, as_handed
-from veilsum_aggregator.jobs.evaluation import is_closing, scorecard_of, with_scorecard
+from veilsum_aggregator.jobs.evaluation import VERDICT, best_model, is_closing, scorecard_of, with_scorecard
 from veilsum_aggregator.jobs.restart import rows_used
 from veilsum_aggregator.jobs.training import ROWS, WEIGHTS, Tensor, TrainingFacts
 from veilsum_aggregator.model.interfaces import CannotContributeError
@@ -107,7 +107,9 @@ class ModelTrainer:
         tallies: Vectors = {}
         if any(part.tallied for part in plan.parts):
             model, held = model_at(self.task, with_own_layers(state, memory)), thinned(self._held, state, memory)
-            tallies = measured(self.task, model, held, plan, scorecard_of(state), self.unit)
+            best = best_model(state) if VERDICT in plan.parts else None
+            rival = model_at(self.task, best) if best else None
+            tallies = measured(self.task, model, held, plan, scorecard_of(state), self.unit, rival)
         if is_closing(state):
             return tallies, memory
         vectors, memory = replace(self, rows=thinned(self.rows, state, memory))._update(state, plan, memory)
