@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from veilsum.charter.meaning import veil_of
 from veilsum.charter.reading import make_charter
 from veilsum.runtime.cores import usable_cores
-from veilsum.simulation import workloads
+from veilsum.simulation import sources, workloads
 from veilsum.simulation.attacks import HONEST, assign_roles
 from veilsum.simulation.attacks.casting import cast_trainers
 from veilsum.simulation.attacks.measuring import backdoor_success
@@ -26,7 +26,7 @@ from veilsum_aggregator.encoding.sealing import sealed_size
 IID, DIRICHLET, SHARDS = "iid", "dirichlet:0.5", "shards:2"
 SEEDS = (0, 1, 2)
 SETTINGS = {"model": "mlp:50", "batch_size": 50, "rounds": 10}
-workloads._named_rows = functools.cache(workloads._named_rows)  # loading takes longer than a round
+sources.named_rows = functools.cache(sources.named_rows)  # loading takes longer than a round
 
 
 class Trial(msgspec.Struct, frozen=True):

@@ -21,6 +21,8 @@ from veilsum.member.home import Home
 from veilsum.member.membership import Membership
 from veilsum.testnet.local import Testnet, local_testnet
 from veilsum_aggregator.model.events import NOBODY
+from veilsum_aggregator.model.messages import Card
+from veilsum_aggregator.model.wire import encode
 
 PASSWORD = "only for this benchmark"
 SIMULATIONS = ["", "--chain anvil", f"{FASHION} --rounds 5", f"{FASHION} --rounds 5 --chain anvil --peers 100"]
@@ -128,13 +130,15 @@ def govern(net: Testnet, folder: Path, watch: Stopwatch) -> None:
     founding = {"rpc": net.rpc_url, "data": folder / "2.csv", "settings": {"target": "label"}, "home": homes[0]}
     others, invitation = [api.address(home=home) for home in homes[1:]], folder / "second.json"
     address = api.create(**founding, **key, validators=others, invitation=invitation).federation
+    card = encode(Card(True, bytes(32), bytes(32)))
     for home in homes:
         api.join(invitation, home=home)
         follower = Membership.find(Home(home), address).follow(None)
-        follower.federation.pay(Home(home).unlock(PASSWORD), "join", b"", follower.ledger.terms.stake_wei, NOBODY)
+        follower.federation.pay(Home(home).unlock(PASSWORD), "join", card, follower.ledger.terms.stake_wei, NOBODY)
     where, words = {"federation": address, "home": homes[0], **key}, ["--federation", address]
     watch.step("start", homes[0], words, lambda: api.start(**where))
     watch.step("vote", homes[0], ["pause", 60, *words], lambda: api.vote("pause", 60, **where))
+    watch.step("forget", homes[0], ["--yes", *words], lambda: api.forget(**where))
     watch.step("leave", homes[0], words, lambda: api.leave(**where))
     if not watch.by_api:
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -178,10 +182,22 @@ def simulations_table() -> None:
         )
 
 
+def lab_table() -> None:
+    print_head("On anvil, 5 rounds", "`simulate`", "`probe`", "`compare`, one seed", "The same again")
+    for name, options in {"`digits`": [], "Fashion-MNIST": FASHION.split()}.items():
+        with tempfile.TemporaryDirectory() as out:
+            steps = [("simulate",), ("probe",), *[("compare", "--seeds", 1)] * 2]
+            shared = *options, "--rounds", 5, "--chain", "anvil", "--out"
+            print_row(name, *(f"{veilsum(*step, *shared, f'{out}/{step[0]}').seconds:.1f} s" for step in steps))
+
+
 def main(only: str) -> None:
     print(f"`veilsum --help`: {min(veilsum('--help').seconds for _ in range(5)):.2f} s\n")
     if only in "simulate":
         simulations_table()
+        print()
+    if only in "lab":
+        lab_table()
         print()
     if only in "members":
         members_table()

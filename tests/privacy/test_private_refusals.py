@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 
+from federations import final_state, finished, rounds_of, workload_for
 from veilsum.api import InputError
 from veilsum.charter.budget import Budget
 from veilsum.charter.jobs import job_of
@@ -13,6 +14,7 @@ from veilsum.trainers.loading import rows_of
 from veilsum.trainers.model import ModelTrainer, first_model
 from veilsum.trainers.own_data import founding_state, own_trainer
 from veilsum.trainers.task import Task
+from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.state import State
 
 CHARTER = make_charter({"dp.epsilon": 3})
@@ -70,6 +72,10 @@ def table(tmp_path):
     ("settings", "message"),
     [
         ({"categories": ["ward"]}, "'age' holds numbers"),
+        ({"categories": ["ward"], "ranges": ["age:9:1"]}, "lower number first"),
+        ({"categories": ["ward"], "ranges": ["age:nan:1"]}, "lower number first"),
+        ({"categories": [], "ranges": ["ward:0:1"]}, "ward"),
+        ({"categories": ["ward"], "ranges": ["age:0:9", "outcome:0:1"]}, "a target that has classes"),
         ({"classes": []}, "classes of 'outcome' cannot come from the founder's rows"),
         ({"categories": ["age"]}, "Add --set 'categories=age,ward'"),
     ],
@@ -84,6 +90,23 @@ def test_a_peer_sends_no_exact_sums_whatever_the_founder_did(table):
     origin = founding_state(make_charter(settings), table, None)
     with pytest.raises(InputError, match="'age' holds numbers"):
         own_trainer(make_charter(settings | {"dp.epsilon": 3}), table, None).rehearse(origin)
+
+
+def test_numbers_with_declared_ranges_train_privately_with_no_scaling_round(found, tmp_path):
+    rng = np.random.default_rng(0)
+    ages, debts = rng.uniform(18, 90, 3000), rng.uniform(0, 1e6, 3000)
+    lines = (f"{age},{debt},{int(age / 90 + debt / 1e6 > 1.1)}\n" for age, debt in zip(ages, debts, strict=True))
+    (table := tmp_path / "t.csv").write_text("Age,debt,y\n" + "".join(lines))
+    settings = {"target": "y", "classes": ["0", "1"], "dp.epsilon": 5, "model": "linear", "batch_size": 200, "lr": 2}
+    with pytest.raises(InputError, match="Add 'debt' to it"):
+        workload_for(data=str(table), **settings, ranges=["age:18:90"]).first_state()
+    rehearsal = found(validators=3, peers=3, seats=3, data=str(table), **settings, ranges=["age:18:90", "debt:0:1e6"])
+    assert rounds_of(finished(rehearsal))[-1].metrics["accuracy"] > 0.9
+    assert (len(rehearsal.recorder.closed), final_state(rehearsal).arrays["means"].tolist()) == (3, [54, 5e5])
+
+    unscaled = workload_for(data=str(table), target="y", model="linear").first_state()  # as a founder could forge it
+    with pytest.raises(CannotContributeError, match="exact sums"):
+        rehearsal.workload.trainers[0].contribute(unscaled, None, State())
 
 
 def test_a_table_of_declared_categories_trains_privately_and_a_check_costs_nothing(table):

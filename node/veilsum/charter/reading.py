@@ -12,6 +12,7 @@ import msgspec
 from veilsum.charter.compression import require_workable_compression, spelled, written_out
 from veilsum.charter.methods import method_defaults, require_workable_method
 from veilsum.charter.privacy import privacy_defaults, with_privacy
+from veilsum.charter.ranges import scalings_in
 from veilsum.charter.refusals import require_workable_rule
 from veilsum.charter.settings import KINDS, UNMEASURED, WIDE_ROOM, Charter
 from veilsum.charter.units import exact_wei
@@ -22,7 +23,7 @@ _MAX_WEI = 2**95  # half of what the contract's counters hold, which leaves room
 _FEW_MEMBERS = 3
 _NO_BUDGET = "none"  # as dp.epsilon, it takes the other keys of its section with it
 _BULYAN_POISONERS = 0.24  # it withstands just under a quarter
-_LIST_KEYS = ("classes", "ignore", "numbers", "categories")
+_LIST_KEYS = ("classes", "ignore", "numbers", "categories", "ranges")
 _TRAINING_KEYS: tuple[str, ...] = (
     "algorithm",
     "server_lr",
@@ -103,6 +104,7 @@ def make_charter(settings: Mapping[str, object], members: int | None = None) -> 
         raise InputError("A task file reads its own data, so target has no meaning. Leave out one of them.")
     if not charter.target and (idle := [key for key in _LIST_KEYS if settings.get(key)]):
         raise InputError(f"{idle[0]} describes a table with a target. Add --set target=COLUMN, or leave it out.")
+    scalings_in(charter.ranges)
     if charter.sample > 1 and (charter.sample < 3 or not charter.sample.is_integer()):
         raise InputError(f"sample={charter.sample:g} is neither a share up to 1 nor a whole number of 3 or more.")
     require_workable_method(charter, settings, members)

@@ -125,6 +125,7 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
     ignore: _Names = ()
     numbers: _Names = ()
     categories: _Names = ()
+    ranges: _Names = ()
 
     seats: Annotated[Literal[2, 3, 4, 5], Meta(description="2, 3, 4 or 5")] = 5
     admission: Annotated[Literal["vote", "open"], Meta(description="vote or open")] = "vote"

@@ -36,6 +36,7 @@ _BASELINE_KEYS = (
     "ignore",
     "numbers",
     "categories",
+    "ranges",
 )
 
 

@@ -10,8 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-import msgspec
-
 from veilsum.charter.methods import why_not_retrainable
 from veilsum.charter.reading import make_charter
 from veilsum.commands.outputs import require_unused
@@ -20,20 +18,17 @@ from veilsum.dashboard.scalars import Scalars, require_tensorboard
 from veilsum.errors import InputError, RunError
 from veilsum.simulation.attacks.roles import assign_roles, attack_of
 from veilsum.simulation.recipe import Recipe
-from veilsum.simulation.results import PeerReport, RoundReport, Simulation
+from veilsum.simulation.results import RoundReport, Simulation
 from veilsum.simulation.splits import Split
 from veilsum.testnet.local import Chain, local_testnet
-from veilsum.trainers.gain import Gain
 
 if TYPE_CHECKING:
     from veilsum.simulation.rehearsal import Rehearsal
-    from veilsum.simulation.workers import Crew
     from veilsum.simulation.workloads import Workload
     from veilsum_aggregator.model.state import State
     from veilsum_aggregator.round.transcript import Transcript
 
 RUNS_FOLDER = Path("veilsum-runs")
-_PERSONAL = "personal"
 
 
 def simulate(
@@ -155,6 +150,8 @@ def run(
         local_testnet(chain, progress, _rehearsal) as testnet,
         _also_to_tensorboard(tensorboard, on_round) as on_round,
     ):
+        from veilsum.commands.concluding import conclude, personalise  # which takes web3 too
+
         folder = _make_folder(out)
         cast = [(trainer, attack_of(role)) for trainer, role in zip(crew.trainers, roles, strict=True)]
         watched = Watched(workload, roles)
@@ -175,18 +172,8 @@ def run(
                 raise RunError(f"{error} The record so far is in {folder}.") from error
             rehearsal.withdraw_all()
             epsilons = [rehearsal.epsilon_spent(peer) for peer in range(peers)]
-            gains = _personalise(rehearsal, crew, origin, folder / _PERSONAL) if recipe.charter.personalises else {}
-    return _conclude(rehearsal, setup, epsilons, gains, guarantee, folder)
-
-
-def _personalise(rehearsal: "Rehearsal", crew: "Crew", origin: "State", folder: Path) -> dict[int, Gain | None]:
-    folder.mkdir()
-    gains, state = {}, rehearsal.last_state()
-    for peer, personal in crew.personal_models(origin, state, rehearsal.memories(state)):
-        if personal:
-            (folder / f"peer-{peer}.safetensors").write_bytes(personal.safetensors)
-            gains[peer] = personal.gain
-    return gains
+            gains = personalise(rehearsal, crew, origin, folder) if recipe.charter.personalises else {}
+    return conclude(rehearsal, recipe, roles, epsilons, gains, guarantee, folder)
 
 
 def _leavers(forgets: Sequence[str], recipe: Recipe) -> dict[int, int]:
@@ -241,51 +228,3 @@ def _make_folder(out: str | Path | None) -> Path:
         return Path(out).absolute()
     RUNS_FOLDER.mkdir(exist_ok=True)
     return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=RUNS_FOLDER.absolute()))
-
-
-def _conclude(
-    rehearsal: "Rehearsal",
-    setup: Setup,
-    epsilons: Sequence[float | None],
-    gains: Mapping[int, Gain | None],
-    guarantee: str,
-    folder: Path,
-) -> Simulation:
-    from veilsum.commands.audit import audit
-    from veilsum.commands.export import export
-
-    closed, model = rehearsal.recorder.closed, folder / "model.safetensors"
-    recipe, is_abandoned = setup.recipe, rehearsal.host.ledger.is_abandoned
-    kept = [report for report in closed if not report.void and not is_abandoned(report.chain_round)]
-    peers = [
-        PeerReport(
-            peer=member.number,
-            address=address,
-            role=setup.roles[member.number],
-            validator=member.validator,
-            earned_wei=member.earned_wei,
-            training_reward_wei=rehearsal.recorder.training_reward_wei[address],
-            slashed_wei=member.slashed_wei,
-            withdrawn_wei=member.withdrawn_wei,
-            epsilon=epsilons[member.number],
-            gain=gains.get(member.number),
-        )
-        for address, member in rehearsal.host.ledger.members.items()
-    ]
-    simulation = Simulation(
-        federation=rehearsal.federation.address,
-        model_hash=export(folder, model),
-        metrics=kept[-1].metrics,
-        rounds=[report for report in kept if report.round],
-        preparation=[report for report in kept if not report.round],
-        void_rounds=[report for report in closed if report.void],
-        peers=peers,
-        guarantee=guarantee,
-        audit=audit(folder, task=recipe.task if recipe.charter.runs_task else None),
-        out=str(folder),
-        model=str(model),
-        abandoned_rounds=[report for report in closed if not report.void and is_abandoned(report.chain_round)],
-        personal=str(folder / _PERSONAL) if gains else None,
-    )
-    (folder / "result.json").write_bytes(msgspec.json.format(msgspec.json.encode(simulation)))
-    return simulation

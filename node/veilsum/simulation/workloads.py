@@ -2,15 +2,14 @@
 
 import difflib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, TypeGuard
+from typing import Protocol, TypeGuard
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.utils.data import TensorDataset
 
 from veilsum.charter.settings import DISTILLING
@@ -19,17 +18,26 @@ from veilsum.errors import InputError
 from veilsum.simulation import datasets
 from veilsum.simulation.decoys import Decoys
 from veilsum.simulation.recipe import Recipe
+from veilsum.simulation.sources import (
+    Progress,
+    dealt,
+    hold_out,
+    is_named,
+    loaded,
+    name_of,
+    require_three,
+    task_and_rows,
+)
 from veilsum.tables.reading import read_column
 from veilsum.trainers.column import ColumnTrainer
 from veilsum.trainers.distilling import DistillingTrainer, Public, first_labels, with_own_model
-from veilsum.trainers.fitting import evaluate, seed_everything
+from veilsum.trainers.fitting import evaluate
 from veilsum.trainers.judging import ModelJudge, held_out
-from veilsum.trainers.loading import input_column, rows_of, task_rows
-from veilsum.trainers.mlp import built_in_task
+from veilsum.trainers.loading import input_column, rows_of
 from veilsum.trainers.model import ModelTrainer, first_model, metrics_on, model_at
 from veilsum.trainers.rows import Rows
 from veilsum.trainers.table import TableTrainer, first_table_model, founding_examples, table_task
-from veilsum.trainers.task import Task, load_task
+from veilsum.trainers.task import Task
 from veilsum.trainers.warm_start import warmed
 from veilsum_aggregator.jobs import stats
 from veilsum_aggregator.jobs.evaluation import Evaluation
@@ -38,8 +46,6 @@ from veilsum_aggregator.jobs.training import TrainingFacts
 from veilsum_aggregator.model.interfaces import Judge, Trainer
 from veilsum_aggregator.model.state import State
 
-Progress = Callable[[str], None]
-_HELD_OUT = 0.2
 _MOST_PUBLIC_ROWS = 5000
 
 
@@ -105,10 +111,10 @@ class ModelWorkload:
     def __init__(self, recipe: Recipe, progress: Progress) -> None:
         self.recipe = recipe
         rng = np.random.default_rng(recipe.seed)
-        self.task, self.train, self.test = _task_and_rows(recipe, progress, rng)
+        self.task, self.train, self.test = task_and_rows(recipe, progress, rng)
         self.trainers: list[ModelTrainer] = []
         self.judges: dict[int, ModelJudge] = {}
-        for peer, rows in enumerate(_deal(recipe, self.train, rng)):
+        for peer, rows in enumerate(dealt(recipe, self.train, rng)):
             training, held = map(rows.take, held_out(len(rows), recipe.holds_out(peer)))
             self.trainers.append(ModelTrainer(self.task, recipe.charter, training, int(rng.integers(2**63)), held))
             if recipe.judges(peer):
@@ -149,12 +155,12 @@ class ModelWorkload:
 class TableWorkload:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
-        if recipe.data is None or _is_named(recipe):
+        if recipe.data is None or is_named(recipe):
             raise InputError("target names a column of your own table. Give a CSV or Parquet file with --data.")
         rng = np.random.default_rng(recipe.seed)
         examples = founding_examples(recipe.charter, Path(recipe.data))
-        train, self.test = map(examples.take, _hold_out(len(examples), rng))
-        _require_three(len(train))
+        train, self.test = map(examples.take, hold_out(len(examples), rng))
+        require_three(len(train))
         self.train = train
         self.task, self.classes = table_task(recipe.charter.model, examples.schema), len(examples.schema.classes)
         labels = train.targets.astype(int) if examples.schema.classes else train.targets
@@ -200,16 +206,16 @@ class DistillingWorkload:
 
     def __init__(self, recipe: Recipe, progress: Progress) -> None:
         self.recipe, rng = recipe, np.random.default_rng(recipe.seed)
-        self._task, train, self._test = _task_and_rows(recipe, progress, rng)
-        if self._task.public or not _is_named(recipe):
+        self._task, train, self._test = task_and_rows(recipe, progress, rng)
+        if self._task.public or not is_named(recipe):
             self._public = Public.of(self._task)
         else:
-            kept, given = _hold_out(len(train), rng)
+            kept, given = hold_out(len(train), rng)
             self._public = Public(train.take(given[:_MOST_PUBLIC_ROWS]).batch()[0])
             train = train.take(np.concatenate([kept, given[_MOST_PUBLIC_ROWS:]]))
         tasks = [with_own_model(self._task, name, self._public) for name in recipe.own_models or [None]]
         self.trainers = []
-        for peer, rows in enumerate(_deal(recipe, train, rng)):
+        for peer, rows in enumerate(dealt(recipe, train, rng)):
             (training, held), seed = map(rows.take, held_out(len(rows), True)), int(rng.integers(2**62))
             self.trainers.append(
                 DistillingTrainer(tasks[peer % len(tasks)], recipe.charter, training, seed, held, self._public)
@@ -234,17 +240,17 @@ class DistillingWorkload:
 class ColumnWorkload:
     def __init__(self, recipe: Recipe, progress: Progress) -> None:
         self.recipe, column = recipe, recipe.charter.column
-        if _is_named(recipe) and (name := _name(recipe)) in datasets.TABLES:
+        if is_named(recipe) and (name := name_of(recipe)) in datasets.TABLES:
             table = datasets.load_table(name)
             values = table.features[:, _column_place(column, table.columns)]
             rows = rows_of(TensorDataset(torch.tensor(values), torch.tensor(table.targets)))
-        elif recipe.data is not None and recipe.task is None and not _is_named(recipe):
+        elif recipe.data is not None and recipe.task is None and not is_named(recipe):
             values = read_column(Path(recipe.data), column)
             rows = rows_of(TensorDataset(torch.tensor(values), torch.tensor(values)))  # the column is its own label
         else:
-            rows = _load(recipe, progress)[1]
+            rows = loaded(recipe, progress)[1]
             values = input_column(rows, column)
-        shards = _deal(recipe, rows, np.random.default_rng(recipe.seed))
+        shards = dealt(recipe, rows, np.random.default_rng(recipe.seed))
         self.trainers = [ColumnTrainer(values[shard.indices.numpy()]) for shard in shards]
 
     def first_state(self) -> State:
@@ -260,83 +266,6 @@ class ColumnWorkload:
 def _held_out_metrics(state: State) -> dict[str, float]:
     """With personal layers, no whole model is there to try on the test rows."""
     return evaluation.metrics if (evaluation := Evaluation.of(state)) else {}
-
-
-def _task_and_rows(recipe: Recipe, progress: Progress, rng: np.random.Generator) -> tuple[Task, Rows, Rows]:
-    task, train, test = _load(recipe, progress)
-    if test is None:
-        train, test = map(train.take, _hold_out(len(train), rng))
-    _require_three(len(train))
-    return task or _built_in_task(recipe.charter.model, train), train, test
-
-
-def _name(recipe: Recipe) -> str:
-    return (recipe.data or "digits").strip().lower().replace("_", "-")
-
-
-def _is_named(recipe: Recipe) -> bool:
-    """--data is a path, unless it is a data set's name and neither a table nor a task's data have that name."""
-    if recipe.data is None:
-        return recipe.task is None
-    path = Path(recipe.data)
-    return _name(recipe) in datasets.NAMES and not (path.exists() if recipe.task else path.is_file())
-
-
-def _load(recipe: Recipe, progress: Progress) -> tuple[Task | None, Rows, Rows | None]:
-    """The task if there is one, the training rows, and the test rows if the data have their own."""
-    seed_everything(recipe.seed)  # a spawned worker must load the same data
-    task = load_task(recipe.task, recipe.charter.task) if recipe.task else None
-    if _is_named(recipe):
-        return task, *_named_rows(_name(recipe), progress)
-    if task is None:
-        raise InputError(
-            f"{recipe.data!r} is not the name of a data set. For a CSV or Parquet file, add --set target=COLUMN; "
-            f"for other data, --task FILE.py. Use one of {', '.join(datasets.NAMES)} to try Veilsum out."
-        )
-    return task, *task_rows(task, recipe.data)
-
-
-def _named_rows(name: str, progress: Progress) -> tuple[Rows, Rows | None]:
-    if name in datasets.IMAGES:
-        parts = (datasets.load_images(name, part, progress) for part in ("train", "t10k"))
-        train, test = (
-            rows_of(TensorDataset(torch.tensor(x).float().div_(255), torch.tensor(y).long())) for x, y in parts
-        )
-        return train, test
-    table = datasets.load_table(name)
-    targets = _standardised(table.targets) if table.targets.dtype.kind == "f" else torch.tensor(table.targets).long()
-    return rows_of(TensorDataset(_standardised(table.features), targets)), None
-
-
-def _standardised(values: Any) -> torch.Tensor:
-    spread = values.std(axis=0)
-    return torch.tensor((values - values.mean(axis=0)) / np.where(spread == 0, 1, spread)).float()
-
-
-def _hold_out(count: int, rng: np.random.Generator) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The places of the training rows and the test rows."""
-    order, held_out = rng.permutation(count), max(round(count * _HELD_OUT), 1)
-    return order[held_out:], order[:held_out]
-
-
-def _require_three(rows: int) -> None:
-    if rows < 3:
-        raise InputError(f"The data leave {rows} rows to train on, and a sum needs 3 peers. Bring more.")
-
-
-def _deal(recipe: Recipe, rows: Rows, rng: np.random.Generator) -> list[Rows]:
-    def targets() -> Any:
-        with blaming_task("Reading the labels"):
-            found = rows.targets()
-            return (found.double() if found.is_floating_point() else found).numpy()
-
-    return [rows.take(places) for places in recipe.deal(len(rows), targets, rng)]
-
-
-def _built_in_task(model: str, rows: Rows) -> Task:
-    targets = rows.targets()
-    outputs = 1 if targets.is_floating_point() else int(targets.max()) + 1
-    return built_in_task(model, rows.source[0][0].numel(), outputs)
 
 
 def _column_place(column: str, names: Sequence[str]) -> int:

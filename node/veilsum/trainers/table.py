@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.utils.data import TensorDataset
 
+from veilsum.charter.ranges import scalings_in
 from veilsum.charter.settings import Charter
 from veilsum.errors import InputError
 from veilsum.tables.features import Cells, cells_of, standardised, targets_of, width_of
+from veilsum.tables.layout import fold
 from veilsum.tables.reading import Table, read_table
 from veilsum.tables.schema import Schema, infer_schema
 from veilsum.trainers.fitting import seed_everything
@@ -32,7 +34,7 @@ from veilsum.trainers.tensors import state_of
 from veilsum_aggregator.encoding.scorecard import Scorecard
 from veilsum_aggregator.jobs.evaluation import with_scorecard
 from veilsum_aggregator.jobs.restart import rows_used
-from veilsum_aggregator.jobs.scaling import MEANS, SPREADS, encode_moments, needs_scaling
+from veilsum_aggregator.jobs.scaling import MEANS, SPREADS, as_scaled, encode_moments, needs_scaling
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import Arrays, State
@@ -87,13 +89,15 @@ class TableTrainer:
     held: Examples | None = None
 
     def __post_init__(self) -> None:
-        if self.charter.dp_epsilon:
+        if self.charter.dp_epsilon and not self.charter.ranges:
             require_unscaled(self.examples.schema)
 
     def contribute(self, state: State, plan: Plan, memory: State) -> tuple[Vectors, State]:
         if not len(self.examples):
             raise CannotContributeError("it has no rows of data")
         if self.examples.schema.scaled and needs_scaling(state):
+            if self.charter.dp_epsilon:
+                raise CannotContributeError("the model asks for exact sums of its columns, against the charter")
             places = rows_used(len(self.examples), state, memory)
             return (self.examples if places is None else self.examples.take(places)).moments(), memory
         return self.scaled(state).contribute(state, plan, memory)
@@ -109,17 +113,20 @@ class TableTrainer:
 
 
 def founding_examples(charter: Charter, path: Path) -> Examples:
-    table = read_table(path, [charter.target, *charter.ignore, *charter.numbers, *charter.categories])
+    named = set(map(fold, (charter.target, *charter.numbers)))
+    numbers = [*charter.numbers, *(name for name, *_ in scalings_in(charter.ranges) if fold(name) not in named)]
+    table = read_table(path, [charter.target, *charter.ignore, *numbers, *charter.categories])
     schema = infer_schema(
         table,
         charter.target,
         classes=charter.classes,
         ignore=charter.ignore,
-        numbers=charter.numbers,
+        numbers=numbers,
         categories=charter.categories,
     )
     if charter.dp_epsilon:
-        require_unscaled(schema)
+        if not charter.ranges:
+            require_unscaled(schema)
         require_declared(charter, schema)
     return Examples.of(table, schema)
 
@@ -128,6 +135,7 @@ def first_table_model(charter: Charter, schema: Schema, seed: int) -> State:
     seed_everything(seed)
     model = _table_model(charter.model, schema)
     origin, classes = with_personal(state_of(model), model, charter.personal), len(schema.classes)
+    origin = _with_ranges(origin, charter, schema) if charter.ranges else origin
     return with_scorecard(origin, Scorecard(classes, not classes)) if charter.evaluate else origin
 
 
@@ -140,6 +148,16 @@ def schema_in(arrays: Arrays) -> Schema:
         return msgspec.json.decode(arrays[_SCHEMA].astype(np.uint8).tobytes(), type=Schema)
     except (KeyError, msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError("The model describes no table's columns. Use one that was trained with a target.") from error
+
+
+def _with_ranges(origin: State, charter: Charter, schema: Schema) -> State:
+    given = {fold(name): scaling for name, *scaling in scalings_in(charter.ranges)}
+    if lacking := [name for name in schema.scaled if fold(name) not in given]:
+        raise InputError(f"ranges must cover every column of numbers. Add {', '.join(map(repr, lacking))} to it.")
+    if len(charter.ranges) > len(schema.scaled):
+        raise InputError("ranges names a column twice, or a target that has classes. Leave that out.")
+    means, spreads = np.array([given[fold(name)] for name in schema.scaled], np.float64).T.copy()
+    return as_scaled(State({**origin.arrays, MEANS: means, SPREADS: spreads}, origin.facts))
 
 
 def _table_model(name: str, schema: Schema) -> nn.Module:

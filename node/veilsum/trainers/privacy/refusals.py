@@ -49,7 +49,7 @@ def require_unscaled(schema: Schema) -> None:
     if schema.scaled:
         raise InputError(
             f"The column {schema.scaled[0]!r} holds numbers, and their scaling comes from exact sums, which dp.epsilon "
-            "cannot cover. Write a task file that scales them by constants, or use only columns of categories."
+            f"cannot cover. Say where each such column usually lies, as in --set 'ranges={schema.scaled[0]}:0:100'."
         )
 
 
