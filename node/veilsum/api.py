@@ -25,7 +25,7 @@ from veilsum.commands.governing import Deposit, Withdrawal, fund, leave, start, 
 from veilsum.commands.join import Joined, invite, join
 from veilsum.commands.keys import address, auditor_code, make_key
 from veilsum.commands.peer import PeerResult, peer
-from veilsum.commands.predict import predict, predict_smoothed
+from veilsum.commands.predict import coefficients, estimator, predict, predict_smoothed
 from veilsum.commands.probe import probe
 from veilsum.commands.services import relay, run_testnet
 from veilsum.commands.simulate import simulate
@@ -35,6 +35,7 @@ from veilsum.runtime.motions import Tally
 from veilsum.simulation.comparing.results import Comparison, Line, Spread
 from veilsum.simulation.probes.catalogue import CanaryAudit, Leak, ProbeReport
 from veilsum.simulation.results import PeerReport, RoundReport, Simulation
+from veilsum.tables.fit import Coefficient, Fit
 from veilsum.trainers.gain import Gain
 from veilsum_aggregator.jobs.evaluation import Evaluation
 
@@ -44,12 +45,14 @@ __all__ = [
     "Archived",
     "AuditReport",
     "CanaryAudit",
+    "Coefficient",
     "Comparison",
     "Contributor",
     "Currency",
     "Deposit",
     "Evaluation",
     "Finding",
+    "Fit",
     "Forgetting",
     "Founded",
     "Gain",
@@ -79,9 +82,11 @@ __all__ = [
     "archive",
     "audit",
     "auditor_code",
+    "coefficients",
     "compare",
     "create",
     "dashboard",
+    "estimator",
     "export",
     "forget",
     "fund",

@@ -38,6 +38,9 @@ def test_the_last_models_metrics_are_those_of_the_pooled_rows(found, data, more)
     report = audit(rehearsal.out)
     assert (report.ok, report.rounds, report.evaluation.round, report.evaluation.rows) == (True, 2, 2, len(truth))
     assert report.evaluation.metrics.pop("auc") == pytest.approx(auc, abs=0.003)
+    if data != "digits":
+        precise = sk.average_precision_score(truth, chances[:, 1])
+        assert report.evaluation.metrics.pop("pr_auc") == pytest.approx(precise, abs=0.003)
     assert report.evaluation.metrics == pytest.approx(exact | {"loss": sk.log_loss(truth, chances)}, rel=1e-5)
     assert [set(r.evaluation.metrics) for r in rounds_of(rehearsal)] == [
         {"accuracy", "loss"}

@@ -76,6 +76,11 @@ def _by_class(guessed: Integers, found: Integers, ranks: Integers) -> dict[str, 
             values["f1"].append(_share(2 * hits, guesses + actual))
         if pairs := actual * int(others.sum()):
             values["auc"].append(_share(int((members * (2 * others.cumsum() - others)).sum()), 2 * pairs))
+    if len(ranks) == 2 and (actual := int(ranks[1, 1].sum())):
+        others, members = ranks[1, :, ::-1]  # the surest first
+        values["pr_auc"] = [
+            min(math.fsum(members * members.cumsum() / np.maximum((members + others).cumsum(), 1)) / actual, 1)
+        ]
     return {name: math.fsum(own) / len(own) for name, own in values.items() if own}
 
 

@@ -56,14 +56,20 @@ class ScalingJob:
     def plan(self, state: State) -> Plan | None:
         if not needs_scaling(state):
             return self.then.plan(state)
-        length = len(state.arrays[MEANS]) * sum(_WIDTHS)
-        return Plan((Part(_PART, length, (math.isqrt(length) + 1) << 8),), preparatory=True)
+        return Plan((moments_part(state),), preparatory=True)
 
     def advance(self, state: State, plan: Plan, total: Vectors) -> State:
-        if not needs_scaling(state):
-            return self.then.advance(state, plan, total)
-        means, spreads = zip(*map(_mean_and_spread, total[_PART].reshape(-1, sum(_WIDTHS))), strict=True)
-        return as_scaled(State({**state.arrays, MEANS: np.array(means), SPREADS: np.array(spreads)}, state.facts))
+        return scaled_by(state, total) if needs_scaling(state) else self.then.advance(state, plan, total)
+
+
+def moments_part(state: State) -> Part:
+    length = len(state.arrays[MEANS]) * sum(_WIDTHS)
+    return Part(_PART, length, (math.isqrt(length) + 1) << 8)
+
+
+def scaled_by(state: State, total: Vectors) -> State:
+    means, spreads = zip(*map(_mean_and_spread, total[_PART].reshape(-1, sum(_WIDTHS))), strict=True)
+    return as_scaled(State({**state.arrays, MEANS: np.array(means), SPREADS: np.array(spreads)}, state.facts))
 
 
 def _moments(values: NDArray[np.float64]) -> tuple[int, int, int]:

@@ -82,6 +82,7 @@ class Plan:
     preparatory: bool = False  # the round trains nothing, and trainers are not paid for it
     noise: Noise | None = None
     in_turn: bool = False  # each trainer goes on from its predecessor's work
+    fixed_cohort: bool = False  # the first such round's trainers must all be in every later sum, and nobody else
 
     @property
     def summed(self) -> "Plan":

@@ -9,6 +9,7 @@ from veilsum_aggregator.model.state import State
 
 ROLL = ".roll"  # an array of the state, with a row for each member
 TRAINERS = "trainers"  # a fact of the state: how many there were
+COHORT = "cohort"  # a fact of the state: the numbers of the members that every sum must cover
 _ATTENDANCE = "attendance"  # a fact of a trainer's memory
 _NEVER = -1
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from veilsum_aggregator.model.events import Outcome
 from veilsum_aggregator.model.messages import BlobRef, Topic
 from veilsum_aggregator.model.plan import Vectors
-from veilsum_aggregator.model.roll import called
-from veilsum_aggregator.model.state import FULL, Checkpoint
+from veilsum_aggregator.model.roll import COHORT, called
+from veilsum_aggregator.model.state import FULL, Checkpoint, State
 from veilsum_aggregator.model.wire import encode
 from veilsum_aggregator.round.openings import OVER_BOUND
 from veilsum_aggregator.round.selection import reputations_after
@@ -53,6 +53,9 @@ def settle(transcript: Transcript, total: Vectors) -> Settlement:
         numbers, summed = transcript.round.trainers, () if transcript.vetoed else transcript.selection.chosen
         heard = [numbers[sender] for sender in transcript.submissions]
         state = called(transcript.before.state, state, heard, [numbers[sender] for sender in summed], len(numbers))
+    if transcript.plan.fixed_cohort:
+        cohort = [transcript.round.trainers[sender] for sender in transcript.selection.chosen]
+        state = State(state.arrays, {**state.facts, COHORT: cohort})
     reputations = transcript.before.reputations
     if transcript.scheme.pays_by_contribution and transcript.survey:
         judged = [*transcript.passed, *(sender for sender, why in transcript.dropped.items() if why == OVER_BOUND)]

@@ -21,6 +21,7 @@ from veilsum_aggregator.model.events import NOBODY, Entry, MotionKind, Step
 from veilsum_aggregator.model.interfaces import Answers, Panel, RuleError, Verdict
 from veilsum_aggregator.model.messages import BlobRef, Message, Submission, Topic, VoidReason
 from veilsum_aggregator.model.questions import Survey
+from veilsum_aggregator.model.roll import COHORT
 from veilsum_aggregator.model.state import Checkpoint, Standings
 from veilsum_aggregator.model.wire import MalformedError, digest
 from veilsum_aggregator.round import selection, statements
@@ -113,7 +114,9 @@ class Transcript:
 
     def _start(self, pieces: tuple[bytes, ...]) -> None:
         self.pieces = pieces
-        if self._sample_size < len(self.round.trainers) or self.plan.in_turn:
+        if fixed := set(self.before.state.facts.get(COHORT, ())):
+            self._open_submissions(frozenset(a for a, number in self.round.trainers.items() if number in fixed))
+        elif self._sample_size < len(self.round.trainers) or self.plan.in_turn:
             self.inputs[Topic.DRAW] = digest("draw inputs", self.round.inputs, pieces)
         else:
             self._open_submissions(frozenset().union(*self._groups(self.round.trainers)))
@@ -183,9 +186,13 @@ class Transcript:
         return Topic.BOUND in self.inputs or Topic.ABANDON in self.inputs
 
     @property
+    def min_updates(self) -> int:
+        return max(self.scheme.min_updates(self.plan), len(self.before.state.facts.get(COHORT, ())))
+
+    @property
     def _fewest_summed(self) -> int:
         posted = self.scheme.group * len(self._groups(self.submissions))
-        return selection.fewest_summed(posted, self.scheme.min_updates(self.plan))
+        return selection.fewest_summed(posted, self.min_updates)
 
     @property
     def _sample_size(self) -> int:
@@ -233,7 +240,7 @@ class Transcript:
         self.submissions = {
             s: self.submissions[s] for s in sorted(self.submissions, key=self.round.trainers.__getitem__)
         }
-        if len(self.submissions) < self.scheme.min_updates(self.plan):
+        if len(self.submissions) < self.min_updates:
             self._abandon(VoidReason.TOO_FEW_POSTED)
         else:
             self.inputs[Topic.BOUND] = digest("bound inputs", self.inputs[Topic.UPDATE], self.submissions)

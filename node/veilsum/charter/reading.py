@@ -14,6 +14,7 @@ from veilsum.charter.methods import method_defaults, require_workable_method
 from veilsum.charter.privacy import privacy_defaults, with_privacy
 from veilsum.charter.ranges import scalings_in
 from veilsum.charter.refusals import require_workable_rule
+from veilsum.charter.regressions import as_regression
 from veilsum.charter.settings import KINDS, UNMEASURED, WIDE_ROOM, Charter
 from veilsum.charter.units import exact_wei
 from veilsum.errors import InputError
@@ -73,9 +74,9 @@ def make_charter(settings: Mapping[str, object], members: int | None = None) -> 
         {**older, **method_defaults(settings), **privacy_defaults(settings), **settings, "version": Charter().version},
         Charter,
     )
-    if charter.rule in UNMEASURED or charter.job == "stats":
+    if charter.rule in UNMEASURED or charter.job != "train":
         if settings.get("pay") == "contribution":
-            culprit = "job=stats" if charter.job == "stats" else f"rule={charter.rule}"
+            culprit = f"job={charter.job}" if charter.job != "train" else f"rule={charter.rule}"
             raise InputError(f"{culprit} does not measure contributions. Use pay=equal, or leave pay out.")
         charter = msgspec.structs.replace(charter, pay="equal")
     # Among three, no rule can drop an update, so a tight bound would only cost a large peer its weight.
@@ -94,6 +95,7 @@ def make_charter(settings: Mapping[str, object], members: int | None = None) -> 
         charter = msgspec.structs.replace(charter, rounds=1)
     elif charter.column:
         raise InputError("column belongs to job=stats. Add --set job=stats, or leave column out.")
+    charter = as_regression(charter, settings, _TRAINING_KEYS)
     if charter.seats == 2 and charter.privacy != "committee":
         raise InputError(
             "Two validators cannot hide an update from each other. Add a third, or accept that with privacy=committee."

@@ -23,9 +23,11 @@ _OTHER_COPIES = 4  # in a checkpoint: the model itself, its last step, and Adam'
 
 def require_workable_rule(charter: Charter, given: Collection[str], members: int | None) -> None:
     rule = charter.rule
-    if charter.job == "stats":
+    if charter.job != "train":
         if "rule" in given and rule != "none":
-            raise InputError(f"job=stats sums every peer's numbers, so rule={rule} would do nothing. Leave it out.")
+            raise InputError(
+                f"job={charter.job} sums every peer's numbers, so rule={rule} would do nothing. Leave it out."
+            )
         return
     if (rule in BLENDED or rule == "loss") and charter.privacy != "committee":
         raise InputError(

@@ -35,6 +35,8 @@ Algorithm = Literal[
 ]
 NORMALISED = ("fednova", *get_args(_Correcting))  # the algorithms that send a slope, and not a change
 DISTILLING, ADAPTIVE = get_args(_Distilling), get_args(_Adaptive)
+_Regression = Literal["linear", "logistic"]
+REGRESSIONS = get_args(_Regression)
 WIDE_ROOM = 16.0
 _YEAR_S = 365 * 24 * 3600
 
@@ -69,7 +71,9 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
     """Each description completes the sentence "KEY must be ..."."""
 
     version: Annotated[Literal[1, 2, 3], Meta(description="1 to 3, the charter formats that this release reads")] = 3
-    job: Annotated[Literal["train", "stats"], Meta(description="train or stats")] = "train"
+    job: Annotated[Literal["train", "stats", _Regression], Meta(description="train, linear, logistic or stats")] = (
+        "train"
+    )
     privacy: Annotated[Literal["shares", "committee"], Meta(description="shares or committee")] = "shares"
     rule: Annotated[RuleName, Meta(description=f"one of {', '.join(get_args(RuleName))}")] = DEFAULT_RULE
     poisoners: Annotated[float, Meta(ge=0, lt=0.5, description="a share from 0 to under 0.5")] = 0.3
@@ -126,6 +130,8 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
     numbers: _Names = ()
     categories: _Names = ()
     ranges: _Names = ()
+    ridge: Annotated[float, Meta(ge=0, le=1e9, description="a number from 0 to 1e9")] = 0.0
+    balanced: _Switch = False
 
     seats: Annotated[Literal[2, 3, 4, 5], Meta(description="2, 3, 4 or 5")] = 5
     admission: Annotated[Literal["vote", "open"], Meta(description="vote or open")] = "vote"

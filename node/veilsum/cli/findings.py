@@ -1,6 +1,6 @@
 """An audit's report, for people."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from veilsum.audit.report import AuditReport, Finding, Provenance, Statement
@@ -29,6 +29,13 @@ _DEPTHS = {
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def aligned(rows: Sequence[Sequence[str]], texts: int) -> Iterator[str]:
+    """The first `texts` columns go to the left."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(f"{cell:{'<' if n < texts else '>'}{widths[n]}}" for n, cell in enumerate(row))
 
 
 def audit_lines(report: AuditReport) -> Iterator[str]:

@@ -91,6 +91,19 @@ def export(**options: Any) -> None:
     say([f"Wrote {options['output']}, the model with hash {export(**options)}"])
 
 
+def predict(**options: Any) -> None:
+    from veilsum.commands.predict import predict
+
+    say([f"Wrote {len(predict(**options)):,} predictions to {options['output']}"])
+
+
+def coefficients(json: bool, **options: Any) -> None:
+    from veilsum.commands.predict import coefficients
+
+    fit = coefficients(**options)
+    report(fit, printing.fit_lines(fit), as_json=json)
+
+
 def keys(imported: str | None, auditor: bool, password_file: str | None, home: str | None) -> None:
     from veilsum.commands.keys import address, auditor_code, make_key
     from veilsum.member.home import Home

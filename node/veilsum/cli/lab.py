@@ -1,9 +1,9 @@
 """The results of `probe` and `compare`, for people."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 
-from veilsum.cli.findings import audit_lines, counted
+from veilsum.cli.findings import aligned, audit_lines, counted
 from veilsum.simulation.comparing.results import FIGURES, Comparison, Spread
 from veilsum.simulation.probes.catalogue import ProbeReport
 
@@ -44,7 +44,7 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
     rows = [["case", "attack", "runs", *(titles[name] for name in shown)]]
     rows += [[own.case, own.attack, str(own.runs), *(_cell(n, own.figures.get(n)) for n in shown)] for own in lines]
     yield ""
-    yield from _aligned(rows, texts=2)
+    yield from aligned(rows, texts=2)
     yield ""
     for line in lines:
         for why in dict.fromkeys(line.failures):
@@ -63,9 +63,3 @@ def _cell(name: str, spread: Spread | None) -> str:
         "" if spread.deviation is None else f" ±{spread.deviation / unit:{form.lstrip('+').replace('3g', '2f')}}"
     )
     return f"{spread.mean / unit:{form}}{deviation}"
-
-
-def _aligned(rows: Sequence[Sequence[str]], texts: int) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(f"{cell:{'<' if n < texts else '>'}{widths[n]}}" for n, cell in enumerate(row))

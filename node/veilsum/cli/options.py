@@ -8,6 +8,7 @@ from veilsum.errors import InputError
 
 _Add = Callable[..., object]
 _SIMULATING = ("simulate", "probe", "compare")
+_USING = ("predict", "coefficients")
 _READING = ("audit", "dashboard", "archive", "export")
 _SIGNING = ("keys", "create", "join", "invite", "peer", "relay", "start", "vote", "fund", "withdraw", "forget", "leave")
 _IN_A_FEDERATION = ("invite", "peer", "relay", "status", "start", "vote", "fund", "withdraw", "forget", "leave")
@@ -35,6 +36,8 @@ def parser() -> argparse.ArgumentParser:
         "dashboard": "serve a local page that shows a federation and its audit, live",
         "archive": "copy a federation's history and blobs into a folder that audits offline",
         "export": "write a federation's latest model as safetensors",
+        "predict": "score a table with an exported model",
+        "coefficients": "show an exported regression's coefficients, standard errors and p-values",
         "keys": "make or import this member's key, or show its address",
         "create": "deploy and fund a federation, and write an invitation",
         "join": "check an invitation and keep it",
@@ -59,6 +62,7 @@ def parser() -> argparse.ArgumentParser:
     _lab_options(add)
     _founding_options(add)
     _learning_options(add)
+    _using_options(add)
     _running_options(add)
     _auditing_options(add)
     _shared_options(add)
@@ -158,6 +162,14 @@ def _learning_options(add: dict[str, _Add]) -> None:
     forget("--yes", action="store_true", help="withdraw without asking")
 
 
+def _using_options(add: dict[str, _Add]) -> None:
+    for name in _USING:
+        add[name]("model", metavar="MODEL.safetensors", help="a table's model, from `export` or a run's folder")
+        add[name]("-o", "--output", required=name == "predict", metavar="FILE.csv", help="for the result")
+    add["predict"]("table", metavar="TABLE", help="a CSV or Parquet file, which needs no target column")
+    _many(add["predict"], "--keep", "keep", "COLUMN", "copy it into the result, such as an identifier")
+
+
 def _running_options(add: dict[str, _Add]) -> None:
     peer = add["peer"]
     peer("--data", metavar="PATH", help="your table, or a path for the task; a validator may have none")
@@ -225,7 +237,7 @@ def _shared_options(add: dict[str, _Add]) -> None:
         add[name]("--ipfs", metavar="MULTIADDR", help="the API of a Kubo that you run (default: one is started)")
     for name in _SIGNING:
         add[name]("--password-file", metavar="FILE", help="default: VEILSUM_PASSWORD, or else a prompt")
-    for name in add.keys() - set(_SIMULATING):
+    for name in add.keys() - {*_SIMULATING, *_USING}:
         add[name]("--home", metavar="DIR", help="this member's folder (default: VEILSUM_HOME, or your data folder)")
-    for name in (*_SIMULATING, "audit", "status", "create", "archive"):
+    for name in (*_SIMULATING, "audit", "status", "create", "archive", "coefficients"):
         add[name]("--json", action="store_true", help="print the result as one JSON object")

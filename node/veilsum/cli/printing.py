@@ -5,8 +5,9 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from veilsum.charter.units import ether
-from veilsum.cli.findings import audit_lines, counted
+from veilsum.cli.findings import aligned, audit_lines, counted
 from veilsum.simulation.results import RoundReport, Simulation
+from veilsum.tables.fit import Fit
 
 if TYPE_CHECKING:
     from veilsum.commands.create import Quote
@@ -61,11 +62,21 @@ def simulation_lines(simulation: Simulation) -> Iterator[str]:
         yield f"Epsilon spent: {epsilon} by {_peers([peer for peer, own in enumerate(spent) if own == epsilon])}"
     yield from (f"Peer {peer.peer}'s own model: {peer.gain}" for peer in simulation.peers if peer.gain)
     yield ""
+    yield from [*fit_lines(simulation.fit), ""] if simulation.fit else ()
     yield from audit_lines(simulation.audit)
     yield f"Result: {_metrics(simulation.metrics)}"
     yield f"Model:  {simulation.model}"
     yield from [f"Peers' own models: {simulation.personal}"] * bool(simulation.personal)
     yield f"Record: {simulation.out}"
+
+
+def fit_lines(fit: Fit) -> Iterator[str]:
+    rows = [["outcome", "term", "coefficient", "standard error", "p-value", "95% from", "to"]]
+    for own in fit.coefficients:
+        numbers = own.coefficient, own.standard_error, own.p_value, own.low_95, own.high_95
+        rows.append([own.outcome, own.term, *("-" if number is None else f"{number:.5g}" for number in numbers)])
+    yield from aligned(rows, texts=2)
+    yield from fit.remarks
 
 
 def _metrics(metrics: dict[str, float]) -> str:

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import msgspec
 
+from veilsum.charter.settings import REGRESSIONS
 from veilsum.commands.audit import audit
 from veilsum.commands.export import export
+from veilsum.commands.predict import coefficients
 from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.rehearsal import Rehearsal
 from veilsum.simulation.results import PeerReport, Simulation
@@ -66,6 +68,7 @@ def conclude(
         audit=audit(folder, task=recipe.task if recipe.charter.runs_task else None),
         out=str(folder),
         model=str(model),
+        fit=coefficients(model) if recipe.charter.job in REGRESSIONS else None,
         abandoned_rounds=[report for report in closed if not report.void and is_abandoned(report.chain_round)],
         personal=str(folder / _PERSONAL) if gains else None,
     )

@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Unpack
 
 from veilsum.chain.history import BrokenHistoryError
-from veilsum.charter.settings import Charter
+from veilsum.charter.settings import REGRESSIONS, Charter
 from veilsum.commands.outputs import replacing, require_writable
 from veilsum.commands.sources import Access, open_record
 from veilsum.errors import RunError
+from veilsum_aggregator.jobs.regression import obstacle_in
+from veilsum_aggregator.jobs.survey import Terms, is_surveyed
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
 
@@ -27,6 +29,8 @@ def export(source: str | Path, output: str | Path, **access: Unpack[Access]) -> 
 
 
 def write_model(output: Path, charter: Charter, origin_hash: bytes, state: State, federation: str) -> None:
+    if charter.job in REGRESSIONS and is_surveyed(state) and (why := obstacle_in(Terms.of(state.arrays))):
+        raise RunError(f"No regression was fitted, since {why}.")
     if state.hash == origin_hash or state.facts.get("steps") == 0:
         raise RunError("The federation has finished no round, so it has no model yet. `veilsum audit` says more.")
     with replacing(output) as staged:
@@ -38,7 +42,7 @@ def as_safetensors(charter: Charter, state: State, metadata: dict[str, str]) -> 
     if charter.job != "train":
         from safetensors import numpy
 
-        return numpy.save(dict(state.arrays), metadata)
+        return numpy.save({name: array for name, array in state.arrays.items() if not name.startswith(".")}, metadata)
     from safetensors import torch
 
     from veilsum.trainers.tensors import state_dict_of

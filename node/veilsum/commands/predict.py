@@ -1,18 +1,56 @@
 """Using an exported model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from veilsum.commands.outputs import replacing, require_writable
+from veilsum.errors import InputError
+from veilsum.tables.fit import Fit
 
 if TYPE_CHECKING:
     import polars
     import torch
 
 
-def predict(model: str | Path, table: str | Path) -> "polars.DataFrame":
-    """A row for each of the table's: its `prediction` and, for classes, a probability for each."""
-    from veilsum.trainers import prediction  # imports torch
+def predict(
+    model: str | Path, table: str | Path, *, keep: Sequence[str] = (), output: str | Path | None = None
+) -> "polars.DataFrame":
+    """A row for each of the table's: the columns in `keep`, its `prediction` and, for classes, a probability for each.
 
-    return prediction.predict(Path(model), Path(table))
+    With `output`, it is also written as CSV.
+    """
+    from veilsum.trainers import prediction
+
+    if output:
+        _require_other(Path(output), model, table)
+    predicted = prediction.predict(Path(model), Path(table), keep)
+    if output:
+        _write_csv(predicted, Path(output))
+    return predicted
+
+
+def coefficients(model: str | Path, *, output: str | Path | None = None) -> Fit:
+    """Of an exported regression, with standard errors and p-values. With `output`, they are also written as CSV."""
+    import polars
+
+    from veilsum.trainers.prediction import regression_in
+
+    if output:
+        _require_other(Path(output), model)
+    fit = regression_in(Path(model)).fit()
+    if output:
+        _write_csv(polars.DataFrame(msgspec.to_builtins(fit.coefficients), infer_schema_length=None), Path(output))
+    return fit
+
+
+def estimator(model: str | Path) -> Any:
+    """An exported regression as a scikit-learn pipeline, which takes a data frame of the table's columns."""
+    from veilsum.trainers.prediction import regression_in
+
+    return regression_in(Path(model)).estimator()
 
 
 def predict_smoothed(
@@ -22,3 +60,28 @@ def predict_smoothed(
     from veilsum.trainers.smoothing import smoothed_votes  # imports torch
 
     return smoothed_votes(model, inputs, noise, copies, seed)
+
+
+def _require_other(output: Path, *inputs: str | Path) -> None:
+    require_writable(output, "-o")
+    if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"{output} is what this command reads. Give -o another file.")
+
+
+def _write_csv(frame: "polars.DataFrame", output: Path) -> None:
+    import polars
+
+    from veilsum.audit.sheet import inert
+
+    def harmless(column: polars.Series) -> polars.Series:
+        if column.dtype != polars.String:
+            return column
+        texts = column.drop_nulls().unique()
+        formulas = texts.filter(texts.cast(polars.Float64, strict=False).is_null())  # -1 may be a class
+        changed = {text: safe for text in formulas if (safe := inert(text)) != text}
+        return column.replace(changed) if changed else column
+
+    with replacing(output) as staged:
+        polars.DataFrame({inert(column.name): harmless(column) for column in frame}).write_csv(
+            staged, quote_style="non_numeric"
+        )

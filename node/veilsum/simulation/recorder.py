@@ -118,7 +118,7 @@ class Recorder:
 
     def _why_void(self, transcript: Transcript, closing: Voided) -> str:
         if closing.reason == VoidReason.TOO_FEW_POSTED:
-            needed = transcript.scheme.min_updates(transcript.plan)
+            needed = transcript.min_updates
             return f"{len(transcript.submissions)} updates were posted, and a sum needs {needed}"
         if closing.reason == VoidReason.TOO_FEW_PASSED:
             return "too few of the updates passed the bound check"

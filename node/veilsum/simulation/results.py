@@ -3,6 +3,7 @@
 import msgspec
 
 from veilsum.audit.report import AuditReport
+from veilsum.tables.fit import Fit
 from veilsum.trainers.gain import Gain
 from veilsum_aggregator.jobs.evaluation import Evaluation
 
@@ -57,3 +58,4 @@ class Simulation(msgspec.Struct, frozen=True):
     model: str
     abandoned_rounds: list[RoundReport] = []  # that the federation went back on
     personal: str | None = None  # the folder of the peers' own models
+    fit: Fit | None = None  # of a regression

@@ -12,12 +12,13 @@ import numpy as np
 import torch
 from torch.utils.data import TensorDataset
 
-from veilsum.charter.settings import DISTILLING
+from veilsum.charter.settings import DISTILLING, REGRESSIONS
 from veilsum.charter.task_file import blaming_task
 from veilsum.errors import InputError
 from veilsum.simulation import datasets
 from veilsum.simulation.decoys import Decoys
 from veilsum.simulation.recipe import Recipe
+from veilsum.simulation.regressions import RegressionWorkload
 from veilsum.simulation.sources import (
     Progress,
     dealt,
@@ -98,6 +99,8 @@ def judges_of(workload: Workload) -> Mapping[int, Judge]:
 def prepare(recipe: Recipe, progress: Progress) -> Workload:
     if recipe.charter.job == "stats":
         return ColumnWorkload(recipe, progress)
+    if recipe.charter.job in REGRESSIONS:
+        return RegressionWorkload(recipe)
     if recipe.charter.algorithm in DISTILLING:
         return DistillingWorkload(recipe, progress)
     workload = TableWorkload(recipe) if recipe.charter.target else ModelWorkload(recipe, progress)

@@ -12,30 +12,35 @@ from veilsum.errors import InputError
 from veilsum.tables import spelling
 from veilsum.tables.reading import Table
 from veilsum.tables.schema import Schema
+from veilsum_aggregator.encoding.census import CODE_BYTES
 
 MAX_FEATURE_VALUES = 2**28
-_CODE_BYTES = 8
 _FARTHEST = 10  # in standard deviations; one wild value would otherwise wreck a round
 
 
 @dataclass(frozen=True)
 class Cells:
     numbers: NDArray[np.float64]  # rows by columns, NaN where one is missing
-    codes: NDArray[np.uint8]  # rows by _CODE_BYTES for each category column
+    codes: NDArray[np.uint8]  # rows by CODE_BYTES for each category column
 
     def take(self, places: Any) -> "Cells":
         return Cells(self.numbers[places], self.codes[places])
+
+    @property
+    def categories(self) -> NDArray[np.uint64]:
+        """Rows by columns of text, with each code as one number."""
+        return np.frombuffer(self.codes.tobytes(), ">u8").reshape(len(self.codes), self.codes.shape[1] // CODE_BYTES)
 
     def features(self, means: NDArray[np.float64], spreads: NDArray[np.float64]) -> NDArray[np.float32]:
         """Each number, scaled, with a flag for a missing one; then each category's code, as a vector of length 1."""
         columns = self.numbers.shape[1]
         scaled = standardised(self.numbers, means[:columns], spreads[:columns]).clip(-_FARTHEST, _FARTHEST)
-        signs = (2 * np.unpackbits(self.codes, axis=1).astype(np.float32) - 1) / np.float32((8 * _CODE_BYTES) ** 0.5)
+        signs = (2 * np.unpackbits(self.codes, axis=1).astype(np.float32) - 1) / np.float32((8 * CODE_BYTES) ** 0.5)
         return np.hstack([scaled, np.isnan(self.numbers), signs], dtype=np.float32)
 
 
 def width_of(schema: Schema) -> int:
-    return 2 * len(schema.numbers) + 8 * _CODE_BYTES * len(schema.categories)
+    return 2 * len(schema.numbers) + 8 * CODE_BYTES * len(schema.categories)
 
 
 def standardised(
@@ -77,11 +82,19 @@ def targets_of(table: Table, schema: Schema) -> NDArray[np.float64]:
     return np.asarray(targets)
 
 
+def category_names(table: Table, schema: Schema) -> list[dict[bytes, str]]:
+    """For each column of text, by code."""
+    return [{_code_of(label): label for label in _labels(table.text(name))[0]} for name in schema.categories]
+
+
+def _code_of(label: str) -> bytes:
+    return hashlib.sha256(label.encode()).digest()[:CODE_BYTES]
+
+
 def _codes(text: pl.Series) -> NDArray[np.uint8]:
     """A category's code is its hash, so peers agree on it without listing their values."""
     labels, places = _labels(text)
-    digests = b"".join(hashlib.sha256(label.encode()).digest()[:_CODE_BYTES] for label in labels)
-    return np.frombuffer(digests, np.uint8).reshape(-1, _CODE_BYTES)[places]
+    return np.frombuffer(b"".join(map(_code_of, labels)), np.uint8).reshape(-1, CODE_BYTES)[places]
 
 
 def _labels(text: pl.Series) -> tuple[list[str], NDArray[np.int64]]:

@@ -57,6 +57,9 @@ class Table:
                 f"The column {name!r} of {self.path} holds neither numbers nor text. Convert it, or name it in ignore."
             ) from error
 
+    def as_written(self, name: str) -> pl.Series:
+        return self._columns[self.place(name)]
+
     def numbers(self, name: str, remedy: str = "Correct it, or leave the cell empty.") -> NDArray[np.float64]:
         """NaN where a value is missing."""
         if (place := self.place(name)) not in self._parsed and not self.holds_fractions(name):

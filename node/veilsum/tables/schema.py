@@ -11,7 +11,10 @@ from veilsum.errors import InputError
 from veilsum.tables import spelling
 from veilsum.tables.layout import fold
 from veilsum.tables.reading import Table
+from veilsum_aggregator.jobs.survey import text_in
+from veilsum_aggregator.model.state import Arrays
 
+SCHEMA = "schema"  # the tensor of a model that holds it, as JSON
 _FEW = 20  # so few distinct values are classes or categories, and so few rows show no identifier
 _MAX_CLASSES = 100
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|mrn|ssn)$|^id[\W_]|^(index|row|unnamed: \d+)$)|[a-z]I[dD]$")
@@ -26,6 +29,13 @@ class Schema(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def scaled(self) -> tuple[str, ...]:
         return self.numbers if self.classes else (*self.numbers, self.target)
+
+
+def schema_in(arrays: Arrays) -> Schema:
+    try:
+        return msgspec.json.decode(text_in(arrays[SCHEMA]), type=Schema)
+    except (KeyError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError("The model describes no table's columns. Use one that was trained with a target.") from error
 
 
 def infer_schema(

@@ -178,7 +178,7 @@ def evaluate(task: Task, model: nn.Module, rows: Rows) -> dict[str, float]:
     if not all(isinstance(part, torch.Tensor) for part in batches[0]):
         return {"loss": float(np.mean([float(loss(*batch)) for batch in batches]))}
     output, target = map(torch.cat, zip(*batches, strict=True))
-    return _quality(output.cpu().double(), target.cpu()) | {"loss": float(loss(output, target))}
+    return quality_of(output.cpu().double(), target.cpu()) | {"loss": float(loss(output, target))}
 
 
 def output_of(model: nn.Module, inputs: Any, dtype: torch.dtype) -> Any:
@@ -208,7 +208,7 @@ def with_both_classes(log_odds: torch.Tensor) -> torch.Tensor:
     return torch.stack([torch.zeros_like(log_odds.flatten()), log_odds.flatten()], dim=1)
 
 
-def _quality(output: torch.Tensor, target: torch.Tensor) -> dict[str, float]:
+def quality_of(output: torch.Tensor, target: torch.Tensor) -> dict[str, float]:
     one_output = output.numel() == target.numel()
     if target.is_floating_point():
         return {"rmse": float((output.flatten() - target.flatten()).square().mean().sqrt())} if one_output else {}
@@ -218,7 +218,8 @@ def _quality(output: torch.Tensor, target: torch.Tensor) -> dict[str, float]:
         return {}
     quality = {"accuracy": float((predicted == target).double().mean())}
     if output.shape[1] == 2 and len(target.unique()) == 2 and output.isfinite().all():  # type: ignore[no-untyped-call]
-        from sklearn.metrics import roc_auc_score  # slow to import
+        from sklearn.metrics import average_precision_score, roc_auc_score  # slow to import
 
-        quality["auc"] = float(roc_auc_score(target.numpy(), (output[:, 1] - output[:, 0]).flatten().numpy()))
+        ranked = target.numpy(), (output[:, 1] - output[:, 0]).flatten().numpy()
+        quality |= {"auc": float(roc_auc_score(*ranked)), "pr_auc": float(average_precision_score(*ranked))}
     return quality

@@ -8,17 +8,19 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Protocol, cast
 
-from veilsum.charter.settings import DISTILLING, Charter
+from veilsum.charter.settings import DISTILLING, REGRESSIONS, Charter
 from veilsum.errors import InputError
+from veilsum.tables.features import category_names
 from veilsum.tables.reading import Table, read_column, read_table
-from veilsum.tables.schema import Schema
+from veilsum.tables.schema import Schema, schema_in
 from veilsum.trainers.column import ColumnTrainer
 from veilsum.trainers.distilling import DistillingTrainer, Public, first_labels, with_own_model
 from veilsum.trainers.gain import Personal, Personalising
 from veilsum.trainers.judging import ModelJudge, held_out
 from veilsum.trainers.loading import input_column, task_rows
 from veilsum.trainers.model import ModelTrainer, first_model, metrics_on
-from veilsum.trainers.table import Examples, TableTrainer, first_table_model, founding_examples, schema_in, table_task
+from veilsum.trainers.regression import RegressionTrainer, first_regression
+from veilsum.trainers.table import Examples, TableTrainer, first_table_model, founding_examples, table_task
 from veilsum.trainers.task import Task, load_task
 from veilsum.trainers.warm_start import warmed
 from veilsum_aggregator.jobs import stats
@@ -103,6 +105,27 @@ class _OwnTable:
         return self._matched
 
 
+@dataclass
+class _OwnRegression:
+    charter: Charter
+    table: Table
+    _matched: RegressionTrainer | None = field(default=None, init=False)
+
+    def contribute(self, state: State, plan: Plan, memory: State) -> tuple[Vectors, State]:
+        return self._trainer(state).contribute(state, plan, memory)
+
+    def rehearse(self, origin: State) -> None:
+        self._trainer(origin).rehearse(origin)
+
+    train_once = rehearse
+
+    def _trainer(self, state: State) -> RegressionTrainer:
+        if self._matched is None:
+            examples = Examples.of(self.table, schema := schema_in(state.arrays))
+            self._matched = RegressionTrainer(self.charter, examples, category_names(self.table, schema))
+        return self._matched
+
+
 def founding_state(charter: Charter, data: str | None, task: Path | None, start: Path | None = None) -> State:
     """It shows nothing of the founder's rows but column names, kinds and the target's classes."""
     if charter.job == "stats":
@@ -119,6 +142,8 @@ def founding_state(charter: Charter, data: str | None, task: Path | None, start:
         return warmed(origin, start, is_table=False)
     if data is None:
         raise InputError("The model takes its columns from the founder's table. Give that file with --data.")
+    if charter.job in REGRESSIONS:
+        return first_regression(charter, founding_examples(charter, Path(data)).schema)
     origin = first_table_model(charter, founding_examples(charter, Path(data)).schema, _seed())
     return warmed(origin, start, is_table=True)
 
@@ -139,8 +164,11 @@ def own_trainer(
             return OwnTrainer(DistillingTrainer(own_task, charter, training, _seed(), held, public), len(rows))
         judge = ModelJudge.of(loaded, held) if judges else None
         return OwnTrainer(ModelTrainer(loaded, charter, training, _seed(), held), len(rows), judge)
-    own = _OwnTable(charter, read_table(Path(data), [charter.target]), judges or charter.measures)
-    return OwnTrainer(own, own.table.text(charter.target).count(), own if judges else None)
+    count = (table := read_table(Path(data), [charter.target])).text(charter.target).count()
+    if charter.job in REGRESSIONS:
+        return OwnTrainer(_OwnRegression(charter, table), count)
+    own = _OwnTable(charter, table, judges or charter.measures)
+    return OwnTrainer(own, count, own if judges else None)
 
 
 def own_evaluator(charter: Charter, data: str, task: Path | None) -> Callable[[State], dict[str, float]]:

@@ -1,41 +1,64 @@
-"""Using a table's exported model."""
+"""Using a table's exported model. Only a network needs torch."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import polars as pl
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors import SafetensorError, safe_open
+from scipy.special import softmax
 
 from veilsum.errors import InputError
-from veilsum.tables.features import cells_of
+from veilsum.tables.features import Cells, cells_of
 from veilsum.tables.reading import read_table
-from veilsum.trainers.table import schema_in, table_task
+from veilsum.tables.regression import Floats, Regression
+from veilsum.tables.schema import SCHEMA, Schema, schema_in
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
+from veilsum_aggregator.model.state import Arrays
 
 _BATCH_ROWS = 4096
 
 
-@torch.no_grad()
-def predict(model: str | Path, data: str | Path) -> pl.DataFrame:
-    """Apply an exported model to a CSV or Parquet file, which needs no target column.
+def predict(model: Path, data: Path, keep: Sequence[str] = ()) -> pl.DataFrame:
+    """The file needs no target column."""
+    schema = schema_in(arrays := _arrays_in(model))
+    table = read_table(data, [*schema.numbers, *schema.categories])
+    kept, cells = {table.names[table.place(name)]: table.as_written(name) for name in keep}, cells_of(table, schema)
+    outputs = Regression(arrays).outputs(cells) if Regression.is_in(arrays) else _by_network(arrays, schema, cells)
+    columns = {"prediction": pl.Series(outputs[:, 0])}
+    if schema.classes:
+        chances = softmax(outputs, axis=1)
+        columns = {"prediction": pl.Series(schema.classes).gather(chances.argmax(1))}
+        columns |= {f"p({name})": pl.Series(own) for name, own in zip(schema.classes, chances.T, strict=True)}
+    for name in kept.keys() & columns.keys():
+        raise InputError(f"The result has its own column {name!r}. Rename the table's, or leave it out of --keep.")
+    return pl.DataFrame(kept | columns)
 
-    The result has a row for each of the file's: `prediction`, and for each class its probability, as `p(CLASS)`.
-    """
+
+def regression_in(model: Path) -> Regression:
+    if not Regression.is_in(arrays := _arrays_in(model)):
+        raise InputError(f"{model} is not a regression. Give a model of job=linear or job=logistic.")
+    return Regression(arrays)
+
+
+def _arrays_in(model: Path) -> Arrays:
+    """None of them, unless it is a table's."""
     try:
-        tensors = load_file(model)
-    except (OSError, SafetensorError) as error:
+        with safe_open(model, "numpy") as file:
+            return {name: file.get_tensor(name) for name in names} if SCHEMA in (names := file.keys()) else {}
+    except (OSError, SafetensorError, TypeError) as error:
         raise InputError(f"Cannot read the model {model}: {error}. Give a file that Veilsum exported.") from error
-    arrays = {name: value.numpy() for name, value in tensors.items() if value.dtype in (torch.uint8, torch.float64)}
-    schema, means, spreads = schema_in(arrays), arrays[MEANS], arrays[SPREADS]
+
+
+def _by_network(arrays: Arrays, schema: Schema, cells: Cells) -> Floats:
+    import torch
+
+    from veilsum.trainers.table import table_task
+
     with torch.device("meta"):  # so that building it draws nothing from the caller's generator
-        network = table_task(f"mlp:{len(tensors['0.bias'])}" if "2.bias" in tensors else "linear", schema).model()
-    network.load_state_dict(tensors, assign=True)
-    cells = cells_of(read_table(Path(data), [*schema.numbers, *schema.categories]), schema)
-    features = torch.from_numpy(cells.features(means, spreads))
-    output = torch.cat([network(batch) for batch in torch.split(features, _BATCH_ROWS)]).double()
-    if not schema.classes:
-        return pl.DataFrame({"prediction": output[:, 0].numpy() * spreads[-1] + means[-1]})
-    chances = output.softmax(1).numpy()
-    predicted = pl.Series(schema.classes).gather(chances.argmax(1))
-    return pl.DataFrame({"prediction": predicted} | {f"p({c})": chances[:, i] for i, c in enumerate(schema.classes)})
+        network = table_task(f"mlp:{len(arrays['0.bias'])}" if "2.bias" in arrays else "linear", schema).model()
+    network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()}, assign=True)
+    features = torch.from_numpy(cells.features(arrays[MEANS], arrays[SPREADS]))
+    with torch.no_grad():
+        outputs = torch.cat([network(batch) for batch in torch.split(features, _BATCH_ROWS)]).double().numpy()
+    return np.asarray(outputs if schema.classes else outputs * arrays[SPREADS][-1] + arrays[MEANS][-1])

@@ -21,7 +21,7 @@ from veilsum.errors import InputError
 from veilsum.tables.features import Cells, cells_of, standardised, targets_of, width_of
 from veilsum.tables.layout import fold
 from veilsum.tables.reading import Table, read_table
-from veilsum.tables.schema import Schema, infer_schema
+from veilsum.tables.schema import SCHEMA, Schema, infer_schema
 from veilsum.trainers.fitting import seed_everything
 from veilsum.trainers.gain import Personal
 from veilsum.trainers.mlp import built_in_model
@@ -37,9 +37,8 @@ from veilsum_aggregator.jobs.restart import rows_used
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS, as_scaled, encode_moments, needs_scaling
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.plan import Plan, Vectors
-from veilsum_aggregator.model.state import Arrays, State
+from veilsum_aggregator.model.state import State
 
-_SCHEMA = "schema"
 _FEWEST_VALUES = 3
 
 
@@ -113,6 +112,10 @@ class TableTrainer:
 
 
 def founding_examples(charter: Charter, path: Path) -> Examples:
+    return Examples.of(*founding_table(charter, path))
+
+
+def founding_table(charter: Charter, path: Path) -> tuple[Table, Schema]:
     named = set(map(fold, (charter.target, *charter.numbers)))
     numbers = [*charter.numbers, *(name for name, *_ in scalings_in(charter.ranges) if fold(name) not in named)]
     table = read_table(path, [charter.target, *charter.ignore, *numbers, *charter.categories])
@@ -128,7 +131,7 @@ def founding_examples(charter: Charter, path: Path) -> Examples:
         if not charter.ranges:
             require_unscaled(schema)
         require_declared(charter, schema)
-    return Examples.of(table, schema)
+    return table, schema
 
 
 def first_table_model(charter: Charter, schema: Schema, seed: int) -> State:
@@ -141,13 +144,6 @@ def first_table_model(charter: Charter, schema: Schema, seed: int) -> State:
 
 def table_task(model: str, schema: Schema) -> Task:
     return Task(partial(_table_model, model, schema))
-
-
-def schema_in(arrays: Arrays) -> Schema:
-    try:
-        return msgspec.json.decode(arrays[_SCHEMA].astype(np.uint8).tobytes(), type=Schema)
-    except (KeyError, msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError("The model describes no table's columns. Use one that was trained with a target.") from error
 
 
 def _with_ranges(origin: State, charter: Charter, schema: Schema) -> State:
@@ -163,7 +159,7 @@ def _with_ranges(origin: State, charter: Charter, schema: Schema) -> State:
 def _table_model(name: str, schema: Schema) -> nn.Module:
     model = built_in_model(name, width_of(schema), len(schema.classes) or 1)
     frozen = {
-        _SCHEMA: torch.frombuffer(bytearray(msgspec.json.encode(schema)), dtype=torch.uint8),
+        SCHEMA: torch.frombuffer(bytearray(msgspec.json.encode(schema)), dtype=torch.uint8),
         MEANS: torch.zeros(len(schema.scaled), dtype=torch.float64),
         SPREADS: torch.zeros(len(schema.scaled), dtype=torch.float64),
     }

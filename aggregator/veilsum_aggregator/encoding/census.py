@@ -1,0 +1,70 @@
+"""Which categories the peers have, and how many rows of each, from one hidden sum.
+
+It is an invertible Bloom lookup table (Goodrich and Mitzenmacher 2011). Each category is added to a few cells, and a
+cell that holds only one gives it back, which frees other cells in turn.
+"""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from veilsum_aggregator.model.plan import Integers, Part
+
+MOST_CATEGORIES = 100  # that one peer lists for a column
+CODE_BYTES, _NAME_BYTES, _CHECK_BYTES, _COUNT_BYTES = 8, 40, 4, 3
+_KEY_BYTES = CODE_BYTES + _NAME_BYTES + _CHECK_BYTES
+_WIDTH = 1 + _KEY_BYTES + _COUNT_BYTES  # of a cell, whose first value counts its entries
+_ROWS, _CELLS = 4, 64
+_CROWDING = 4  # the bound allows for this many entries in each cell that has any
+
+
+class Category(NamedTuple):
+    code: bytes  # what tells it from others
+    name: str  # cut short if it is long
+
+
+def census_part(name: str, columns: int) -> Part:
+    square = 255**2 * _WIDTH * _ROWS * MOST_CATEGORIES * _CROWDING
+    return Part(name, columns * _ROWS * _CELLS * _WIDTH, math.isqrt(columns * square))
+
+
+def encode_census(counts: Mapping[Category, int]) -> Integers:
+    """For one column."""
+    cells = np.zeros((_ROWS, _CELLS, _WIDTH), np.int64)
+    for category, count in counts.items():
+        key = _checked(category.code + category.name.encode()[:_NAME_BYTES].ljust(_NAME_BYTES, b"\0"))
+        cells[_places(key)] += [1, *key, *count.to_bytes(_COUNT_BYTES, "little")]
+    return cells.ravel()
+
+
+def decode_census(total: Integers) -> tuple[dict[Category, int], bool]:
+    """Also says whether that is all. Too many categories, or a cheat, leave cells that cannot be read."""
+    cells, counts = total.reshape(_ROWS, _CELLS, _WIDTH).copy(), dict[Category, int]()
+    for _ in range(_ROWS * _CELLS):
+        if (cell := next((cell for cell in cells.reshape(-1, _WIDTH) if _key_in(cell)), None)) is None:
+            break
+        key, limbs = _key_in(cell), cell[-_COUNT_BYTES:].tolist()
+        name = key[CODE_BYTES:-_CHECK_BYTES].rstrip(b"\0").decode(errors="ignore")
+        counts[Category(key[:CODE_BYTES], name)] = sum(limb << 8 * place for place, limb in enumerate(limbs))
+        cells[_places(key)] -= cell.copy()
+    return counts, not cells.any()
+
+
+def _key_in(cell: Integers) -> bytes:
+    """Empty unless all its entries are of one category."""
+    if cell[0] < 1:
+        return b""
+    key, rest = np.divmod(cell[1 : 1 + _KEY_BYTES], cell[0])
+    data = key.astype(np.uint8).tobytes()
+    return data if not (rest.any() or (key >> 8).any()) and _checked(data[:-_CHECK_BYTES]) == data else b""
+
+
+def _checked(data: bytes) -> bytes:
+    return data + hashlib.sha256(data).digest()[:_CHECK_BYTES]
+
+
+def _places(key: bytes) -> tuple[Integers, Integers]:
+    return np.arange(_ROWS), np.frombuffer(key[-_ROWS:], np.uint8).astype(np.int64) % _CELLS

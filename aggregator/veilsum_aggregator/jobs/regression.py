@@ -1,0 +1,112 @@
+"""`job = "linear"` and `"logistic"`: Newton's method, on the summed loss, slope and curvature of all rows.
+
+Least squares takes one step. The weights are those of standardised terms, with a row for each class but the first.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from math import fsum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from veilsum_aggregator.encoding.wide import Wide
+from veilsum_aggregator.jobs.survey import FEWEST_ROWS, Terms
+from veilsum_aggregator.model.plan import Plan, Vectors
+from veilsum_aggregator.model.state import Arrays, State
+
+Floats = NDArray[np.float64]
+COEFFICIENTS, COVARIANCE, STATUS, FREEDOM = "coefficients", "covariance", "status", "degrees_of_freedom"  # arrays
+MOST_COEFFICIENTS = 400
+_LAST, _LAST_LOSS = ".last", ".last_loss"
+_SETTLED = 1e-8  # twice what one more step would take off the loss
+_SEPARATED = 0.5  # with less loss in all, every row is on its own class's side
+_DEPENDENT = 1e-10  # the share of a term's curvature that earlier terms leave, under which it adds nothing
+_FAINTEST = 2.0**-40
+
+
+class Status(IntEnum):
+    FITTING = 0
+    CONVERGED = 1
+    SEPARATED = 2
+
+
+def sums_for(terms: Terms) -> Wide:
+    """The loss, its slope, and the upper triangle of its curvature."""
+    count = outputs_of(terms) * terms.width
+    return Wide("sums", 1 + count + count * (count + 1) // 2, 6, 6)
+
+
+def outputs_of(terms: Terms) -> int:
+    return max(len(terms.classes) - 1, 1)
+
+
+def coefficients_in(arrays: Arrays) -> Floats:
+    terms = Terms.of(arrays)
+    return arrays.get(COEFFICIENTS, np.zeros((outputs_of(terms), terms.width)))
+
+
+def obstacle_in(terms: Terms) -> str | None:
+    """Why no sum is opened, with the remedy."""
+    if (count := outputs_of(terms) * terms.width) > MOST_COEFFICIENTS:
+        return f"it would have {count:,} coefficients, and the limit is {MOST_COEFFICIENTS}. Ignore some columns"
+    if terms.rows < max(2 * terms.width, FEWEST_ROWS):
+        return (
+            f"the sums of {terms.rows} rows with {terms.width} terms would show the rows. Bring more, or ignore columns"
+        )
+    if min(terms.classes, default=FEWEST_ROWS) < FEWEST_ROWS:
+        return f"a class has under {FEWEST_ROWS} rows, which its sums would show. Bring more, or merge it with another"
+    return None
+
+
+@dataclass(frozen=True)
+class RegressionJob:
+    ridge: float
+    is_weighted: bool
+
+    def plan(self, state: State) -> Plan | None:
+        terms = Terms.of(state.arrays)
+        return None if state.arrays.get(STATUS) or obstacle_in(terms) else Plan((sums_for(terms).part,))
+
+    def advance(self, state: State, plan: Plan, total: Vectors) -> State:
+        terms, before = Terms.of(state.arrays), coefficients_in(state.arrays)
+        sums, weights = sums_for(terms).decode(total[plan.parts[0].name]), before.ravel()
+        penalty = self.ridge * (np.arange(len(weights)) % terms.width > 0)  # not on an intercept
+        loss = sums[0] + fsum(penalty * weights * weights) / 2
+        facts = {**state.facts, "steps": state.facts["steps"] + 1}
+        if _LAST in state.arrays and not loss <= state.arrays[_LAST_LOSS] + _SETTLED * (1 + abs(loss)):
+            return State({**state.arrays, COEFFICIENTS: (before + state.arrays[_LAST]) / 2}, facts)  # it overshot
+
+        slope, curvature = sums[1 : 1 + len(weights)] + penalty * weights, np.zeros((len(weights),) * 2)
+        upper = np.triu_indices(len(weights))
+        curvature[upper] = curvature.T[upper] = sums[1 + len(weights) :]
+        inverse, step = _solved(curvature + np.diag(penalty), -slope)
+        fall, status = -fsum(slope * step), Status.CONVERGED
+        freedom = terms.rows - int(np.count_nonzero(inverse.diagonal()))
+        if not terms.classes:
+            inverse *= max(2 * loss - fall, 0) / max(freedom, 1)
+        elif not self.ridge and loss < _SEPARATED:
+            status = Status.SEPARATED
+        elif fall > _SETTLED:
+            status = Status.FITTING
+        arrays = {COEFFICIENTS: before + step.reshape(before.shape), STATUS: np.array(status, np.int64)}
+        # The inverse curvature is the covariance only of a plain fit that has come to rest.
+        if status == Status.CONVERGED and not (self.ridge or self.is_weighted):
+            arrays |= {COVARIANCE: inverse, FREEDOM: np.array(freedom, np.int64)}
+        return State({**state.arrays, **arrays, _LAST: before, _LAST_LOSS: np.array(loss)}, facts)
+
+
+def _solved(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:
+    """The inverse and the solution, by sweeping. A term that depends on earlier ones gets zeros."""
+    size, kept = len(right), np.zeros(len(right), bool)
+    table = np.column_stack([matrix, right])
+    with np.errstate(all="ignore"):
+        for place in range(size):
+            if (pivot := table[place, place]) > max(_DEPENDENT * matrix[place, place], _FAINTEST):
+                row, column, kept[place] = table[place] / pivot, table[:, place].copy(), True
+                table -= column[:, None] * row
+                table[place], table[:, place] = row, -column / pivot
+                table[place, place] = 1 / pivot
+    # A cheat's sums can overflow, and a NaN's bits differ by CPU.
+    table = np.clip(np.where(np.isnan(table), 0.0, table), -1e100, 1e100) * kept[:, None]
+    return table[:, :size] * kept, table[:, size]

@@ -1,0 +1,119 @@
+"""A regression's state or exported file: its terms for some rows, its predictions, and its coefficients."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from veilsum.tables.features import Cells, standardised
+from veilsum.tables.fit import Coefficient, Fit
+from veilsum.tables.schema import Schema, schema_in
+from veilsum_aggregator.jobs.regression import COEFFICIENTS, COVARIANCE, FREEDOM, STATUS, Status, coefficients_in
+from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
+from veilsum_aggregator.jobs.survey import FEWEST_ROWS, Terms
+from veilsum_aggregator.model.state import Arrays
+
+Floats = NDArray[np.float64]
+_BATCH_ROWS = 8192
+_TROUBLES = {
+    Status.FITTING: "The fit has not converged, so it has no standard errors. Allow more rounds, or set ridge.",
+    Status.SEPARATED: "The terms tell the classes apart perfectly, so no best fit exists. Set ridge, such as to 1.",
+}
+
+
+@dataclass(frozen=True)
+class Regression:
+    arrays: Arrays
+
+    @staticmethod
+    def is_in(arrays: Arrays) -> bool:
+        return {COEFFICIENTS, STATUS} <= arrays.keys()
+
+    @cached_property
+    def schema(self) -> Schema:
+        return schema_in(self.arrays)
+
+    @cached_property
+    def terms(self) -> Terms:
+        return Terms.of(self.arrays)
+
+    def designs(self, cells: Cells) -> Iterator[tuple[slice, Floats]]:
+        """Rows by terms, some at a time. A category that is no term counts as its column's reference."""
+        numbers, flags = list(self.terms.numbers), list(self.terms.flags)
+        levels = [np.array([int(code, 16) for code, _ in own[1:]], np.uint64) for own in self.terms.levels]
+        for first in range(0, len(cells.numbers), _BATCH_ROWS):
+            some = cells.take(where := slice(first, first + _BATCH_ROWS))
+            scaled = standardised(some.numbers[:, numbers], self.arrays[MEANS][numbers], self.arrays[SPREADS][numbers])
+            marks = [column[:, None] == own for column, own in zip(some.categories.T, levels, strict=True)]
+            yield where, np.column_stack([np.ones(len(scaled)), scaled, np.isnan(some.numbers[:, flags]), *marks])
+
+    def outputs(self, cells: Cells) -> Floats:
+        """Rows by classes' log-odds against the first, or by the one quantity."""
+        weights = coefficients_in(self.arrays).T
+        found = np.concatenate([np.empty((0, weights.shape[1])), *(own @ weights for _, own in self.designs(cells))])
+        if self.schema.classes:
+            return np.column_stack([np.zeros(len(found)), found])
+        return np.asarray(found * self.arrays[SPREADS][-1] + self.arrays[MEANS][-1])
+
+    def fit(self) -> Fit:
+        """In the columns' own units. A term that depends on earlier ones has 0, and no error."""
+        from scipy import stats  # slow to import
+
+        values, names, outcomes = self._in_units(), self._names(), self.schema.classes[1:] or (self.schema.target,)
+        errors, p_values, reach = np.full(values.size, np.nan), np.full(values.size, np.nan), 0.0
+        if COVARIANCE in self.arrays:
+            unscale = np.kron(np.eye(len(values)), self._unscaling)
+            variances = np.einsum("ij,ij->i", unscale @ self.arrays[COVARIANCE], unscale)
+            errors = np.sqrt(np.where(variances > 0, variances, np.nan))
+            law = stats.norm() if self.schema.classes else stats.t(int(self.arrays[FREEDOM]))
+            p_values, reach = 2 * law.sf(np.abs(values.ravel() / errors)), law.isf(0.025)
+        flat = values.ravel()
+        numbers = np.column_stack([flat, errors, p_values, flat - reach * errors, flat + reach * errors])
+        rows = zip(product(outcomes, names), np.where(np.isnan(numbers), None, numbers).tolist(), strict=True)  # type: ignore[call-overload]
+        converged = self.arrays[STATUS] == Status.CONVERGED
+        return Fit([Coefficient(*labels, *own) for labels, own in rows], bool(converged), list(self._remarks()))
+
+    def _remarks(self) -> Iterator[str]:
+        """What a reader of the coefficients must know."""
+        terms, schema = self.terms, self.schema
+        yield f"Fitted on {terms.rows:,} rows."
+        yield from filter(None, [_TROUBLES.get(Status(int(self.arrays[STATUS])))])
+        for name, levels in zip(schema.categories, terms.levels, strict=True):
+            usual = f"{levels[0][1] or '(missing)'!r}, with any category of under {FEWEST_ROWS} rows" if levels else ""
+            yield f"The reference of {name!r} is {usual}." if levels else f"{name!r} has no common category."
+        for place in terms.crowded:
+            yield f"{schema.categories[place]!r} has too many categories, and some count as its reference. Merge them."
+        if unused := [name for place, name in enumerate(schema.numbers) if place not in terms.numbers]:
+            yield f"Left out, since under {FEWEST_ROWS} rows differ from the rest: {', '.join(map(repr, unused))}."
+
+    def estimator(self) -> Any:
+        from veilsum.tables.estimators import pipeline_of  # imports scikit-learn
+
+        return pipeline_of(self.schema, self.terms, self.arrays[MEANS], self._in_units())
+
+    @cached_property
+    def _unscaling(self) -> Floats:
+        """From a row of standardised coefficients to one in the columns' units, but for the target's mean."""
+        numbers, matrix = list(self.terms.numbers), np.eye(self.terms.width)
+        places, spreads = 1 + np.arange(len(numbers)), self.arrays[SPREADS][numbers]
+        matrix[places, places], matrix[0, places] = 1 / spreads, -self.arrays[MEANS][numbers] / spreads
+        return matrix if self.schema.classes else matrix * self.arrays[SPREADS][-1]
+
+    def _in_units(self) -> Floats:
+        values = coefficients_in(self.arrays) @ self._unscaling.T
+        values[:, 0] += 0 if self.schema.classes else self.arrays[MEANS][-1]
+        return values
+
+    def _names(self) -> list[str]:
+        terms, numbers = self.terms, self.schema.numbers
+        levels = zip(self.schema.categories, terms.levels, strict=True)
+        return [
+            "(intercept)",
+            *(numbers[place] for place in terms.numbers),
+            *(f"{numbers[place]} is missing" for place in terms.flags),
+            *(f"{column} = {name or '(missing)'}" for column, own in levels for _, name in own[1:]),
+        ]

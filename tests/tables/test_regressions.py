@@ -1,0 +1,280 @@
+"""Linear and logistic regressions against statsmodels, on tables that ship with it."""
+
+import csv
+import pickle
+
+import chainless
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
+
+from consortium import make_members
+from federations import dropping, final_state, finished, topic_of, veilsum
+from veilsum import api
+from veilsum.api import InputError, RunError
+from veilsum.commands.simulate import load, set_up
+from veilsum.tables.regression import Regression
+from veilsum.testnet.local import local_testnet
+from veilsum_aggregator.encoding.census import Category, census_part, decode_census, encode_census
+from veilsum_aggregator.encoding.wide import Wide
+from veilsum_aggregator.jobs import survey
+from veilsum_aggregator.jobs.regression import MOST_COEFFICIENTS, RegressionJob, sums_for
+from veilsum_aggregator.model.messages import Topic
+from veilsum_aggregator.model.plan import Plan
+from veilsum_aggregator.model.state import State
+from veilsum_aggregator.veils.shares import MAX_LEAK, leak
+
+
+def workload_of(tmp_path, frame, split="sizes:1:2:4:8:16", peers=5, **given):
+    frame.to_csv(path := tmp_path / "table.csv", index=False)
+    return load(set_up(None, peers, None, path, None, split, [], [given], "anvil", 0), print)[0]
+
+
+def fitted(workload):
+    return Regression(chainless.run(workload, workload.trainers)[-1].after.arrays)
+
+
+def training_rows(frame):
+    """Those that a simulation with seed 0 does not hold out."""
+    return frame.iloc[np.random.default_rng(0).permutation(len(frame))[round(len(frame) / 5) :]]
+
+
+def assert_matches(fit, theirs, names=str):
+    ours = {own.term: own for own in fit.coefficients}
+    assert fit.converged
+    assert len(ours) == len(theirs.params)
+    for name, (low, high) in theirs.conf_int().iterrows():
+        own = ours["(intercept)" if name in ("const", "Intercept") else names(name)]
+        wanted = theirs.params[name], theirs.bse[name], low, high
+        assert (own.coefficient, own.standard_error, own.low_95, own.high_95) == pytest.approx(wanted, rel=5e-5)
+        assert own.p_value == pytest.approx(theirs.pvalues[name], rel=5e-5, abs=1e-9)
+
+
+@pytest.fixture(scope="module")
+def affairs():
+    frame = sm.datasets.fair.load_pandas().data
+    return frame.assign(affairs=(frame.affairs > 0).astype(int))
+
+
+def test_least_squares_matches_with_columns_ten_orders_of_magnitude_apart(tmp_path):
+    frame = sm.datasets.randhie.load_pandas().data
+    frame = frame.assign(lncoins=frame.lncoins * 1e-5, disea=frame.disea * 1e5 + 1e9)
+    rows = training_rows(frame)
+    theirs = sm.OLS(rows.mdvis, sm.add_constant(rows.drop(columns="mdvis"))).fit(method="qr")
+    assert_matches(fitted(workload_of(tmp_path, frame, job="linear", target="mdvis")).fit(), theirs)
+
+
+@pytest.mark.parametrize("case", ["uneven", "one class a peer", "rare positives"])
+def test_a_logistic_regression_matches(tmp_path, affairs, case):
+    if case == "rare positives":
+        affairs = affairs.drop(affairs.index[affairs.affairs == 1][22:])
+        assert affairs.affairs.mean() < 0.0051
+    rows, split = training_rows(affairs), "shards:1" if case == "one class a peer" else "sizes:1:2:4:8:16"
+    theirs = sm.Logit(rows.affairs, sm.add_constant(rows.drop(columns="affairs"))).fit(disp=0, tol=1e-12)
+    assert_matches(fitted(workload_of(tmp_path, affairs, split, job="logistic", target="affairs")).fit(), theirs)
+
+
+def test_two_peers_on_chain_match_and_stop_once_it_has_converged(found, tmp_path, affairs):
+    workload = workload_of(tmp_path, affairs, "sizes:1:9", 2, job="logistic", target="affairs", privacy="committee")
+    rehearsal, rows = finished(found(validators=2, workload=workload)), training_rows(affairs)
+    theirs = sm.Logit(rows.affairs, sm.add_constant(rows.drop(columns="affairs"))).fit(disp=0)
+    assert_matches(Regression(final_state(rehearsal).arrays).fit(), theirs)
+    report = api.audit(rehearsal.out)
+    assert (report.ok, report.ending, report.rounds < 8) == (True, "completed", True)
+
+
+def test_several_classes_match(tmp_path):
+    frame = sm.datasets.anes96.load_pandas().data[["PID", "age", "educ", "selfLR"]]
+    rows, fit = training_rows(frame), fitted(workload_of(tmp_path, frame, job="logistic", target="PID")).fit()
+    theirs = sm.MNLogit(rows.PID, sm.add_constant(rows[["age", "educ", "selfLR"]])).fit(disp=0)
+    ours = np.array([(own.coefficient, own.standard_error) for own in fit.coefficients])
+    np.testing.assert_allclose(
+        ours, np.column_stack([theirs.params.T.values.ravel(), theirs.bse.T.values.ravel()]), 5e-5
+    )
+
+
+def test_a_ridge_and_balanced_classes_match_scikit_learn_and_claim_no_errors(tmp_path, affairs):
+    fit = fitted(workload_of(tmp_path, affairs, job="logistic", target="affairs", ridge=50, balanced=True)).fit()
+    inputs = (rows := training_rows(affairs))[[own.term for own in fit.coefficients[1:]]]
+    theirs = LogisticRegression(C=1 / 50, class_weight="balanced", solver="newton-cholesky", tol=1e-12)
+    theirs.fit((inputs - inputs.mean()) / inputs.std(ddof=0), rows.affairs)
+    np.testing.assert_allclose(
+        [own.coefficient for own in fit.coefficients[1:]], theirs.coef_[0] / inputs.std(ddof=0), 1e-5
+    )
+    assert {own.p_value for own in fit.coefficients} == {None}
+
+
+@pytest.fixture(scope="module")
+def loans():
+    rng, count = np.random.default_rng(1), 1500
+    region, income = rng.choice(["east", "north", "west"], count, p=[0.2, 0.5, 0.3]), rng.normal(50, 9, count)
+    loss = 100 * (region == "west") - 100 * (region == "east") + income / 10 + rng.normal(size=count)
+    income[rng.random(count) < 0.1] = np.nan
+    return pd.DataFrame({"region": region, "income": income, "loss": loss})
+
+
+def test_categories_that_only_some_peers_have_and_missing_numbers_become_terms(tmp_path, loans):
+    workload, rows = workload_of(tmp_path, loans, "shards:1", job="linear", target="loss"), training_rows(loans)
+    assert min(len(np.unique(trainer.examples.cells.categories)) for trainer in workload.trainers) == 1
+    rows = rows.assign(gap=rows.income.isna() * 1.0, income=rows.income.fillna(rows.income.mean()))
+    theirs = sm.OLS.from_formula("loss ~ income + gap + C(region, Treatment('north'))", rows).fit()
+    names = {"gap": "income is missing", "income": "income"}
+    assert_matches(fitted(workload).fit(), theirs, lambda name: names.get(name) or f"region = {name[-5:-1]}")
+
+
+def test_promise_terms_that_few_rows_have_are_left_out_and_a_dependent_one_gets_zero(tmp_path, loans):
+    few = loans.index < 4
+    frame = loans.assign(
+        region=loans.region.mask(few, "castle"), knighted=few * 1, common=~few * 1, twice=2 * loans.income
+    )
+    fit = fitted(workload_of(tmp_path, frame, job="linear", target="loss")).fit()
+    terms = {own.term: own for own in fit.coefficients}
+    assert not {"knighted", "common", "region = castle"} & terms.keys()
+    assert "'common', 'knighted'" in fit.remarks[-1]
+    assert (terms["twice"].coefficient, terms["twice"].standard_error) == (0, None)
+
+
+def test_promise_every_sum_covers_the_first_rounds_peers_and_no_others(found, tmp_path, affairs):
+    def absent(*rounds):
+        return dropping(lambda view, action: topic_of(action) == Topic.UPDATE and view.ledger.round_number in rounds)
+
+    workload = workload_of(tmp_path, affairs, job="logistic", target="affairs", seats=3)
+    closed = finished(found({3: absent(0), 4: absent(2)}, validators=3, workload=workload)).recorder.closed
+    assert [report.void for report in closed if report.void] == ["3 updates were posted, and a sum needs 4"]
+    assert {tuple(report.accepted) for report in closed if not report.void} == {(0, 1, 2, 4)}
+
+
+def test_separable_classes_and_too_few_rounds_are_said_to_have_no_errors(tmp_path, affairs):
+    frame = pd.DataFrame({"x": np.linspace(-1, 1, 200) + np.repeat([-1, 1], 100), "y": np.repeat([0, 1], 100)})
+    cases = (
+        workload_of(tmp_path, frame, job="logistic", target="y"),
+        workload_of(tmp_path, affairs, job="logistic", target="affairs", rounds=2),
+    )
+    fits = [fitted(workload).fit() for workload in cases]
+    assert [(fit.converged, fit.coefficients[1].p_value) for fit in fits] == [(False, None)] * 2
+    assert ("apart perfectly" in fits[0].remarks[1], "not converged" in fits[1].remarks[1]) == (True, True)
+
+
+def test_a_class_too_small_to_hide_opens_no_sum(found, tmp_path, affairs):
+    frame = affairs.drop(affairs.index[affairs.affairs == 1][5:])
+    rehearsal = found(validators=3, workload=workload_of(tmp_path, frame, job="logistic", target="affairs", seats=3))
+    assert len(finished(rehearsal).recorder.closed) == 1
+    with pytest.raises(RunError, match="a class has under 10 rows"):
+        api.export(rehearsal.out, tmp_path / "model.safetensors")
+
+
+def test_real_peers_fit_it_and_the_commands_and_scikit_learn_use_the_file(tmp_path, loans):
+    loans = loans.assign(
+        loss=np.where(loans.loss + np.random.default_rng(0).normal(0, 90, len(loans)) > 0, "=bad", "-1")
+    )
+    with local_testnet("anvil", print) as net:
+        members = make_members(tmp_path, 3, net)
+        for number, member in enumerate(members):
+            loans[number::3].to_csv(member.folder / "rows.csv", index=False, sep=";" if number else ",")
+        founding = {"rpc": net.rpc_url, "validators": [m.address for m in members[1:]], "data": members[0].work["data"]}
+        api.create(
+            **founding, **members[0].signing, settings={"job": "logistic", "target": "loss"}, invitation=tmp_path / "i"
+        )
+        for member in members[1:]:
+            api.join(tmp_path / "i", home=member.home)
+        model, *_ = [
+            peer.result(120).model for peer in [m.serve(task=None, listen="127.0.0.1:0", linger_s=2) for m in members]
+        ]
+    assert "Fitted on 1,500 rows" in veilsum("coefficients", model, "-o", tmp_path / "c.csv").stdout
+    assert pd.read_csv(tmp_path / "c.csv").term.tolist()[-2:] == ["region = east", "region = west"]
+
+    loans.assign(loan="007").to_csv(new := tmp_path / "new.csv", index=False)
+    assert veilsum("predict", model, new, "--keep", "Loan", "-o", tmp_path / "p.csv").returncode == 0
+    header, *rows = csv.reader((tmp_path / "p.csv").read_text().splitlines())
+    assert (header, rows[0][0], {row[1] for row in rows}) == (
+        ["loan", "prediction", "p(-1)", "p(=bad)"],
+        "007",
+        {"-1", "'=bad"},
+    )
+    pipeline = pickle.loads(pickled := pickle.dumps(api.estimator(model)))
+    assert b"veilsum" not in pickled
+    np.testing.assert_allclose(pipeline.predict_proba(loans), [list(map(float, row[2:])) for row in rows], atol=1e-9)
+    with pytest.raises(InputError, match="is what this command reads"):
+        api.predict(model, new, output=new)
+
+
+@pytest.mark.parametrize(("data", "job"), [("diabetes", "linear"), ("wine", "logistic")])
+def test_an_estimator_predicts_as_the_model_does(data, job):
+    workload = load(set_up(None, 5, None, data, None, "iid", [], [{"job": job, "ridge": 1}], "anvil", 0), print)[0]
+    fit, cells = fitted(workload), workload.test.cells
+    frame, pipeline = pd.DataFrame(cells.numbers, columns=fit.schema.numbers), fit.estimator()
+    theirs = pipeline.predict(frame)[:, None] if job == "linear" else pipeline.decision_function(frame)
+    np.testing.assert_allclose(theirs, fit.outputs(cells), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"job": "logistic", "lr": 1}, "takes no lr"),
+        ({"job": "linear", "rounds": 3}, "takes no rounds"),
+        ({"ridge": 1}, "job=train takes no ridge"),
+        ({"job": "logistic", "dp.epsilon": 1}, "opens exact sums"),
+        ({"job": "logistic", "rule": "median"}, "would do nothing"),
+        ({"job": "logistic", "admission": "open"}, "any stranger"),
+        ({"job": "linear"}, "is classes"),
+        ({"job": "logistic", "target": "y"}, "takes your own table"),
+    ],
+)
+def test_settings_that_do_not_fit_are_refused(given, message):
+    with pytest.raises(InputError, match=message):
+        api.simulate(settings=given)
+
+
+@settings(max_examples=20, derandomize=True, deadline=None)
+@given(st.lists(st.dictionaries(st.text(max_size=60), st.integers(1, 2**24 - 1), max_size=30), min_size=1, max_size=3))
+def test_a_census_gives_back_every_category_with_its_total(peers):
+    codes = {name: number.to_bytes(8) for number, name in enumerate(sorted(set().union(*peers)))}
+    sent = [encode_census({Category(codes[name], name): count for name, count in own.items()}) for own in peers]
+    counts, is_whole = decode_census(sum(sent))
+    assert is_whole
+    assert {c.code: n for c, n in counts.items()} == {
+        codes[name]: sum(own.get(name, 0) for own in peers) for name in codes
+    }
+
+
+def test_a_full_census_is_within_its_bound_and_an_overfull_one_says_so():
+    def census(numbers):
+        return encode_census({Category(n.to_bytes(8), "\U0010ffff" * 10): 2**24 - 1 for n in numbers})
+
+    assert all(np.linalg.norm(census(range(n, n + 100))) < census_part("c", 1).bound for n in range(0, 3000, 100))
+    assert not decode_census(census(range(400)))[1]
+
+
+def test_the_widest_table_is_still_hidden():
+    shape = survey.Shape(survey.MOST_NUMBERS, survey.MOST_TEXTS, 100)
+    terms = survey.Terms(10**6, (), tuple(range(MOST_COEFFICIENTS - 1)), (), (), ())
+    first = survey.SurveyJob(None).plan(survey.first_state(shape, {}, b""))
+    assert max(leak(first), leak(Plan((sums_for(terms).part,)))) <= MAX_LEAK
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.integers(0, 2**32), st.sampled_from([(), (50, 50)]))
+def test_a_cheats_sums_never_crash_a_validator_or_leave_a_nan(seed, classes):
+    rng, job = np.random.default_rng(seed), survey.SurveyJob(RegressionJob(0, False))
+
+    def advanced(state):
+        plan = job.plan(state)
+        total = {p.name: rng.integers(-999, 999, p.length) * (rng.random(p.length) < rng.random()) for p in plan.parts}
+        return job.advance(state, plan, total)
+
+    assert survey.Terms.of(advanced(survey.first_state(survey.Shape(3, 1, len(classes)), {}, b"")).arrays).width >= 1
+    state = State({"terms": survey.as_text(survey.Terms(100, classes, (0, 1, 2), (), (), ()))}, {"steps": 0})
+    for _ in range(4):
+        state = advanced(state) if job.plan(state) else state
+    assert all(np.isfinite(array).all() for array in state.arrays.values())
+
+
+@settings(derandomize=True)
+@given(st.lists(st.floats(-2e14, 2e14), min_size=1, max_size=9))
+def test_wide_numbers_come_back_to_the_last_bit_or_step(values):
+    wide = Wide("w", len(values), 6, 6)
+    np.testing.assert_allclose(wide.decode(wide.encode(np.array(values))), values, rtol=2e-16, atol=2**-49)
