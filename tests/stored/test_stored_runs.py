@@ -7,13 +7,20 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from veilsum.api import audit, export
+from veilsum.api import audit, coefficients, export
 
 
 @pytest.mark.parametrize(
     ("name", "rounds"),
-    [("run-1", 2), ("run-2", 3), ("run-low-rank", 3), ("run-noisy", 2)],
-    ids=["charter 1", "charter 2", "low rank", "noise under the masks"],
+    [
+        ("run-1", 2),
+        ("run-2", 3),
+        ("run-low-rank", 3),
+        ("run-noisy", 2),
+        ("run-forgetting", 4),  # SCAFFOLD with momentum, groups, staleness and patience
+        ("run-cyclic", 2),
+        ("run-logistic", 5),
+    ],
 )
 def test_a_stored_run_passes_its_audit_and_exports_the_same_model(tmp_path, name, rounds):
     run = Path(__file__).parent / name
@@ -22,6 +29,15 @@ def test_a_stored_run_passes_its_audit_and_exports_the_same_model(tmp_path, name
     export(run, tmp_path / "model.safetensors")
     torch.testing.assert_close(
         load_file(tmp_path / "model.safetensors"), load_file(run / "model.safetensors"), rtol=0, atol=0
+    )
+
+
+def test_a_stored_regression_gives_the_same_coefficients():
+    own = coefficients(Path(__file__).parent / "run-logistic/model.safetensors").coefficients[-1]
+    assert (own.term, own.coefficient, own.standard_error) == (
+        "ward = b",
+        pytest.approx(0.62845977),
+        pytest.approx(0.44867909),
     )
 
 

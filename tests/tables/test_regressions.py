@@ -2,6 +2,7 @@
 
 import csv
 import pickle
+from dataclasses import replace
 
 import chainless
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.numpy import save_file
 from sklearn.linear_model import LogisticRegression
 
 from consortium import make_members
@@ -23,9 +25,10 @@ from veilsum_aggregator.encoding.census import Category, census_part, decode_cen
 from veilsum_aggregator.encoding.wide import Wide
 from veilsum_aggregator.jobs import survey
 from veilsum_aggregator.jobs.regression import MOST_COEFFICIENTS, RegressionJob, sums_for
+from veilsum_aggregator.jobs.scaling import moments_part
+from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.messages import Topic
 from veilsum_aggregator.model.plan import Plan
-from veilsum_aggregator.model.state import State
 from veilsum_aggregator.veils.shares import MAX_LEAK, leak
 
 
@@ -129,9 +132,15 @@ def test_categories_that_only_some_peers_have_and_missing_numbers_become_terms(t
 def test_promise_terms_that_few_rows_have_are_left_out_and_a_dependent_one_gets_zero(tmp_path, loans):
     few = loans.index < 4
     frame = loans.assign(
-        region=loans.region.mask(few, "castle"), knighted=few * 1, common=~few * 1, twice=2 * loans.income
+        region=loans.region.mask(few, "castle"), knighted=few * 48213.77, common=1 + few, twice=2 * loans.income
     )
-    fit = fitted(workload_of(tmp_path, frame, job="linear", target="loss")).fit()
+    fit = (regression := fitted(workload_of(tmp_path, frame, job="linear", target="loss"))).fit()
+    assert [regression.arrays["means"][regression.schema.numbers.index(name)] for name in ("knighted", "common")] == [
+        0,
+        0,
+    ]
+    assert "rows of other categories count as it" in fit.remarks[1]
+    assert "earlier terms: 'twice'" in fit.remarks[2]
     terms = {own.term: own for own in fit.coefficients}
     assert not {"knighted", "common", "region = castle"} & terms.keys()
     assert "'common', 'knighted'" in fit.remarks[-1]
@@ -157,6 +166,38 @@ def test_separable_classes_and_too_few_rounds_are_said_to_have_no_errors(tmp_pat
     fits = [fitted(workload).fit() for workload in cases]
     assert [(fit.converged, fit.coefficients[1].p_value) for fit in fits] == [(False, None)] * 2
     assert ("apart perfectly" in fits[0].remarks[1], "not converged" in fits[1].remarks[1]) == (True, True)
+
+
+@pytest.mark.parametrize("trouble", ["a category of one class", "a wild value"])
+def test_a_fit_that_only_seems_to_settle_claims_no_errors(tmp_path, trouble):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": (x := rng.normal(size=800)), "y": 1 * (2 * x + rng.logistic(size=800) > 0)})
+    if trouble == "a wild value":
+        frame.loc[training_rows(frame).query("y == 1").index[0], "x"] = 999_999_999_999
+    else:
+        frame["safe"] = 1 * ((frame.y == 0) & (frame.index < 100))
+    fit = fitted(workload_of(tmp_path, frame, job="logistic", target="y")).fit()
+    assert (fit.converged, {own.p_value for own in fit.coefficients}) == (False, {None})
+
+
+def test_promise_a_peer_whose_rows_have_changed_sends_no_second_sum(tmp_path, loans):
+    workload = workload_of(tmp_path, loans, job="linear", target="loss")
+    last, trainer = chainless.run(workload, workload.trainers)[-1], workload.trainers[0]
+    reordered, shorter = (
+        replace(trainer, examples=trainer.examples.take(s)) for s in (slice(None, None, -1), slice(1, None))
+    )
+    assert "sums" in reordered.contribute(last.before, last.plan, last.memories[0])[0]
+    with pytest.raises(CannotContributeError, match="rows have changed"):
+        shorter.contribute(last.before, last.plan, last.memories[0])
+
+
+@pytest.mark.parametrize("lacking", ["means", "terms", "status"])
+def test_a_damaged_model_is_refused(tmp_path, loans, lacking):
+    arrays = fitted(workload_of(tmp_path, loans, job="linear", target="loss")).arrays
+    save_file({name: array for name, array in arrays.items() if name != lacking}, model := tmp_path / "m.safetensors")
+    for use in (api.coefficients, api.estimator, lambda model: api.predict(model, tmp_path / "table.csv")):
+        with pytest.raises(InputError, match=r"do not fit together|not a regression"):
+            use(model)
 
 
 def test_a_class_too_small_to_hide_opens_no_sum(found, tmp_path, affairs):
@@ -234,26 +275,27 @@ def test_settings_that_do_not_fit_are_refused(given, message):
 def test_a_census_gives_back_every_category_with_its_total(peers):
     codes = {name: number.to_bytes(8) for number, name in enumerate(sorted(set().union(*peers)))}
     sent = [encode_census({Category(codes[name], name): count for name, count in own.items()}) for own in peers]
-    counts, is_whole = decode_census(sum(sent))
-    assert is_whole
+    counts = decode_census(sum(sent))
     assert {c.code: n for c, n in counts.items()} == {
         codes[name]: sum(own.get(name, 0) for own in peers) for name in codes
     }
 
 
-def test_a_full_census_is_within_its_bound_and_an_overfull_one_says_so():
+def test_a_full_census_is_within_its_bound_and_long_names_stay_apart():
     def census(numbers):
         return encode_census({Category(n.to_bytes(8), "\U0010ffff" * 10): 2**24 - 1 for n in numbers})
 
     assert all(np.linalg.norm(census(range(n, n + 100))) < census_part("c", 1).bound for n in range(0, 3000, 100))
-    assert not decode_census(census(range(400)))[1]
+    long = encode_census({Category(bytes([n]) * 8, "a" * 50 + str(n)): 9 for n in range(3)})
+    assert len({category.name for category in decode_census(long)}) == 3
 
 
 def test_the_widest_table_is_still_hidden():
     shape = survey.Shape(survey.MOST_NUMBERS, survey.MOST_TEXTS, 100)
     terms = survey.Terms(10**6, (), tuple(range(MOST_COEFFICIENTS - 1)), (), (), ())
-    first = survey.SurveyJob(None).plan(survey.first_state(shape, {}, b""))
-    assert max(leak(first), leak(Plan((sums_for(terms).part,)))) <= MAX_LEAK
+    origin = survey.first_state(shape, {}, b"")
+    plans = survey.SurveyJob(None).plan(origin), Plan((moments_part(origin),)), Plan((sums_for(terms).part,))
+    assert max(map(leak, plans)) <= MAX_LEAK
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
@@ -267,8 +309,9 @@ def test_a_cheats_sums_never_crash_a_validator_or_leave_a_nan(seed, classes):
         return job.advance(state, plan, total)
 
     assert survey.Terms.of(advanced(survey.first_state(survey.Shape(3, 1, len(classes)), {}, b"")).arrays).width >= 1
-    state = State({"terms": survey.as_text(survey.Terms(100, classes, (0, 1, 2), (), (), ()))}, {"steps": 0})
-    for _ in range(4):
+    terms = survey.as_text(survey.Terms(100, classes, (0, 1, 2), (), (), ()))
+    state = survey.first_state(survey.Shape(3, 0, len(classes)), {"terms": terms}, b"")
+    for _ in range(5):
         state = advanced(state) if job.plan(state) else state
     assert all(np.isfinite(array).all() for array in state.arrays.values())
 

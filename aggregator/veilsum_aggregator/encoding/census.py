@@ -23,7 +23,7 @@ _CROWDING = 4  # the bound allows for this many entries in each cell that has an
 
 class Category(NamedTuple):
     code: bytes  # what tells it from others
-    name: str  # cut short if it is long
+    name: str  # a long one comes back cut short, and marked with its code
 
 
 def census_part(name: str, columns: int) -> Part:
@@ -35,13 +35,15 @@ def encode_census(counts: Mapping[Category, int]) -> Integers:
     """For one column."""
     cells = np.zeros((_ROWS, _CELLS, _WIDTH), np.int64)
     for category, count in counts.items():
-        key = _checked(category.code + category.name.encode()[:_NAME_BYTES].ljust(_NAME_BYTES, b"\0"))
+        name, mark = category.name.encode(), f"~{category.code.hex()[:6]}".encode()
+        name = name if len(name) <= _NAME_BYTES else name[: _NAME_BYTES - len(mark)] + mark
+        key = _checked(category.code + name.ljust(_NAME_BYTES, b"\0"))
         cells[_places(key)] += [1, *key, *count.to_bytes(_COUNT_BYTES, "little")]
     return cells.ravel()
 
 
-def decode_census(total: Integers) -> tuple[dict[Category, int], bool]:
-    """Also says whether that is all. Too many categories, or a cheat, leave cells that cannot be read."""
+def decode_census(total: Integers) -> dict[Category, int]:
+    """Some or all are missing if there are too many, or if a peer has cheated."""
     cells, counts = total.reshape(_ROWS, _CELLS, _WIDTH).copy(), dict[Category, int]()
     for _ in range(_ROWS * _CELLS):
         if (cell := next((cell for cell in cells.reshape(-1, _WIDTH) if _key_in(cell)), None)) is None:
@@ -50,7 +52,7 @@ def decode_census(total: Integers) -> tuple[dict[Category, int], bool]:
         name = key[CODE_BYTES:-_CHECK_BYTES].rstrip(b"\0").decode(errors="ignore")
         counts[Category(key[:CODE_BYTES], name)] = sum(limb << 8 * place for place, limb in enumerate(limbs))
         cells[_places(key)] -= cell.copy()
-    return counts, not cells.any()
+    return counts
 
 
 def _key_in(cell: Integers) -> bytes:

@@ -11,15 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from veilsum_aggregator.encoding.wide import Wide
+from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
 from veilsum_aggregator.jobs.survey import FEWEST_ROWS, Terms
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import Arrays, State
 
 Floats = NDArray[np.float64]
-COEFFICIENTS, COVARIANCE, STATUS, FREEDOM = "coefficients", "covariance", "status", "degrees_of_freedom"  # arrays
+COEFFICIENTS, ERRORS, DEPENDENT, STATUS = "coefficients", "errors", "dependent", "status"  # arrays
 MOST_COEFFICIENTS = 400
-_LAST, _LAST_LOSS = ".last", ".last_loss"
+_LAST, _LAST_LOSS, _LAST_FALL = ".last", ".last_loss", ".last_fall"
 _SETTLED = 1e-8  # twice what one more step would take off the loss
+_STILL = 1e-3  # the longest last step, as a share of its weight
+_EXACT = 1e-11  # the share of the target's variance under which residuals are lost in rounding
 _SEPARATED = 0.5  # with less loss in all, every row is on its own class's side
 _DEPENDENT = 1e-10  # the share of a term's curvature that earlier terms leave, under which it adds nothing
 _FAINTEST = 2.0**-40
@@ -29,6 +32,7 @@ class Status(IntEnum):
     FITTING = 0
     CONVERGED = 1
     SEPARATED = 2
+    EXACT = 3
 
 
 def sums_for(terms: Terms) -> Wide:
@@ -50,6 +54,8 @@ def obstacle_in(terms: Terms) -> str | None:
     """Why no sum is opened, with the remedy."""
     if (count := outputs_of(terms) * terms.width) > MOST_COEFFICIENTS:
         return f"it would have {count:,} coefficients, and the limit is {MOST_COEFFICIENTS}. Ignore some columns"
+    if terms.width == 1 or not terms.target_varies:
+        return f"in the target, or in every other column, under {FEWEST_ROWS} rows differ from the rest. Bring more"
     if terms.rows < max(2 * terms.width, FEWEST_ROWS):
         return (
             f"the sums of {terms.rows} rows with {terms.width} terms would show the rows. Bring more, or ignore columns"
@@ -81,19 +87,45 @@ class RegressionJob:
         upper = np.triu_indices(len(weights))
         curvature[upper] = curvature.T[upper] = sums[1 + len(weights) :]
         inverse, step = _solved(curvature + np.diag(penalty), -slope)
-        fall, status = -fsum(slope * step), Status.CONVERGED
-        freedom = terms.rows - int(np.count_nonzero(inverse.diagonal()))
-        if not terms.classes:
-            inverse *= max(2 * loss - fall, 0) / max(freedom, 1)
-        elif not self.ridge and loss < _SEPARATED:
-            status = Status.SEPARATED
-        elif fall > _SETTLED:
-            status = Status.FITTING
+        fall, dependent, variance = -fsum(slope * step), inverse.diagonal() == 0, 1.0
+        if terms.classes:
+            is_still = bool((np.abs(step) <= _STILL * (1 + np.abs(weights))).all())
+            status = self._status(loss, fall, float(state.arrays.get(_LAST_FALL, 1)), is_still=is_still)
+        else:
+            variance = (2 * loss - fall) / max(terms.rows - int((~dependent).sum()), 1)
+            status = Status.CONVERGED if variance > _EXACT else Status.EXACT
         arrays = {COEFFICIENTS: before + step.reshape(before.shape), STATUS: np.array(status, np.int64)}
+        arrays |= {DEPENDENT: dependent.reshape(before.shape).astype(np.int64), _LAST_FALL: np.array(fall)}
         # The inverse curvature is the covariance only of a plain fit that has come to rest.
         if status == Status.CONVERGED and not (self.ridge or self.is_weighted):
-            arrays |= {COVARIANCE: inverse, FREEDOM: np.array(freedom, np.int64)}
+            arrays[ERRORS] = _errors(inverse * variance, terms, state.arrays)
         return State({**state.arrays, **arrays, _LAST: before, _LAST_LOSS: np.array(loss)}, facts)
+
+    def _status(self, loss: float, fall: float, last_fall: float, *, is_still: bool) -> Status:
+        """Where some rows are separated, the loss settles while the weights go on growing."""
+        if not self.ridge and loss < _SEPARATED:
+            return Status.SEPARATED
+        if fall <= _SETTLED and (is_still or last_fall <= _SETTLED):
+            return Status.CONVERGED if is_still or self.ridge else Status.SEPARATED
+        return Status.FITTING
+
+
+def centring(terms: Terms, arrays: Arrays) -> Floats:
+    """The standardised terms of a row of zeros."""
+    numbers, row = list(terms.numbers), np.eye(1, terms.width)[0]
+    means, spreads = arrays[MEANS][numbers], arrays[SPREADS][numbers]
+    with np.errstate(over="ignore"):
+        row[1 : 1 + len(numbers)] = np.clip(-means / np.where(spreads > 0, spreads, np.inf), -1e50, 1e50)
+    return np.asarray(row)
+
+
+def _errors(covariance: Floats, terms: Terms, arrays: Arrays) -> Floats:
+    """An intercept's is that at a row of zeros. The covariance is not kept, since it shows what the sums do."""
+    variances, zeros = covariance.diagonal().reshape(-1, terms.width).copy(), centring(terms, arrays)
+    for output, first in enumerate(range(0, len(covariance), terms.width)):
+        own = slice(first, first + terms.width)
+        variances[output, 0] = fsum((np.clip(covariance[own, own], -1e100, 1e100) * zeros * zeros[:, None]).ravel())
+    return np.sqrt(np.maximum(variances, 0))
 
 
 def _solved(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:

@@ -1,7 +1,7 @@
-"""A preparatory round that agrees a table's terms: each column's scaling, and its categories.
+"""Two preparatory rounds that agree a table's terms, and then their scaling.
 
 A regression's sums hold the total of all rows that have a term, so a term that few rows have would show them, and is
-left out. The trainers of this round are those of all later ones, since the rows do not change (promise 5).
+left out before any value is summed. The first round's trainers are those of all later ones (promise 5).
 """
 
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from veilsum_aggregator.encoding.census import census_part, decode_census
 from veilsum_aggregator.encoding.wide import Wide
-from veilsum_aggregator.jobs.scaling import MEANS, SPREADS, moments_part, scaled_by
+from veilsum_aggregator.jobs.scaling import MEANS, SPREADS, as_scaled, moments_part, needs_scaling, scaled_by
 from veilsum_aggregator.model.interfaces import Job
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import Arrays, State
@@ -21,6 +21,7 @@ from veilsum_aggregator.model.wire import MalformedError
 
 FEWEST_ROWS = 10  # that have a term
 MOST_NUMBERS, MOST_TEXTS = 300, 40  # columns. With more, the masks could not hide the survey.
+HASH_BITS = 16  # of each number. Where nearly all rows have one value, nearly all agree on every bit.
 CENSUS, _TERMS = "census", "terms"
 
 
@@ -32,9 +33,14 @@ class Shape(msgspec.Struct, frozen=True):
     classes: int
 
     @property
+    def scaled(self) -> int:
+        """The columns of numbers, and last a target that is one."""
+        return self.numbers + (not self.classes)
+
+    @property
     def tally(self) -> Wide:
-        """The rows, those of each class, and for each column of numbers those that are missing, 0 and 1."""
-        return Wide("tally", 1 + self.classes + 3 * self.numbers, 3)
+        """The rows, those of each class, and for each scaled column those that are missing and that have each bit."""
+        return Wide("tally", 1 + self.classes + (1 + HASH_BITS) * self.scaled, 3)
 
 
 class Terms(msgspec.Struct, frozen=True):
@@ -45,7 +51,8 @@ class Terms(msgspec.Struct, frozen=True):
     numbers: tuple[int, ...]
     flags: tuple[int, ...]  # for a missing number
     levels: tuple[tuple[tuple[str, str], ...], ...]  # code and name. A column's first is its reference, and no term.
-    crowded: tuple[int, ...]  # columns of text with more categories than could be read
+    merged: tuple[int, ...]  # for each column of text, the most rows that count as the reference without being it
+    target_varies: bool = True
 
     @classmethod
     def of(cls, arrays: Arrays) -> "Terms":
@@ -70,7 +77,7 @@ def text_in(array: NDArray[Any]) -> bytes:
 
 def first_state(shape: Shape, described: Arrays, salt: bytes) -> State:
     """The secret salt keeps the columns' names from being guessed by the hash on chain."""
-    scaling = np.zeros(shape.numbers + (not shape.classes))
+    scaling = np.zeros(shape.scaled)
     return State(
         {**described, MEANS: scaling, SPREADS: scaling}, {"shape": msgspec.to_builtins(shape), "salt": salt, "steps": 0}
     )
@@ -92,34 +99,39 @@ class SurveyJob:
     then: Job
 
     def plan(self, state: State) -> Plan | None:
-        if is_surveyed(state):
-            return (plan := self.then.plan(state)) and replace(plan, fixed_cohort=True)
-        shape = shape_of(state)
-        parts = shape.tally.part, moments_part(state), census_part(CENSUS, shape.texts)
-        return Plan(tuple(part for part in parts if part.length), preparatory=True, fixed_cohort=True)
+        if not is_surveyed(state):
+            shape = shape_of(state)
+            parts = shape.tally.part, census_part(CENSUS, shape.texts)
+            return Plan(tuple(part for part in parts if part.length), preparatory=True, fixed_cohort=True)
+        if (plan := self.then.plan(state)) and needs_scaling(state):
+            plan = Plan((moments_part(state),), preparatory=True)
+        return plan and replace(plan, fixed_cohort=True)
 
     def advance(self, state: State, plan: Plan, total: Vectors) -> State:
         if is_surveyed(state):
-            return self.then.advance(state, plan, total)
-        shape, after = shape_of(state), scaled_by(state, total) if len(state.arrays[MEANS]) else state
-        tally = np.maximum(shape.tally.decode(total[shape.tally.name]), 0).astype(np.int64)
-        rows, classes = int(tally[0]), tally[1 : 1 + shape.classes].tolist()
-        missing, zeros, ones = tally[1 + shape.classes :].reshape(3, -1)
-        present = rows - missing
-        unusual = np.where(zeros + ones == present, np.minimum(zeros, ones), present - zeros)
-        varies = (unusual >= FEWEST_ROWS) & (after.arrays[SPREADS][: shape.numbers] > 0)
-        censuses = [decode_census(own) for own in total[CENSUS].reshape(shape.texts, -1)] if shape.texts else []
-        levels = []
-        for counts, _ in censuses:
-            common = sorted((c for c in counts if counts[c] >= FEWEST_ROWS), key=lambda c: (c.name, c.code))
-            reference = max(common, key=counts.__getitem__, default=None)
-            levels.append(tuple((c.code.hex(), c.name) for c in sorted(common, key=lambda c: c != reference)))
-        terms = Terms(
-            rows,
-            tuple(classes),
-            tuple(np.flatnonzero(varies).tolist()),
-            tuple(np.flatnonzero(np.minimum(missing, present) >= FEWEST_ROWS).tolist()),
-            tuple(levels),
-            tuple(place for place, (_, is_whole) in enumerate(censuses) if not is_whole),
-        )
-        return State({**after.arrays, _TERMS: as_text(terms)}, after.facts)
+            return scaled_by(state, total) if needs_scaling(state) else self.then.advance(state, plan, total)
+        after = State({**state.arrays, _TERMS: as_text(_terms_of(shape_of(state), total))}, state.facts)
+        return after if shape_of(state).scaled else as_scaled(after)
+
+
+def _terms_of(shape: Shape, total: Vectors) -> Terms:
+    tally = np.maximum(shape.tally.decode(total[shape.tally.name]), 0).astype(np.int64)
+    rows, classes = int(tally[0]), tally[1 : 1 + shape.classes].tolist()
+    missing, *bits = tally[1 + shape.classes :].reshape(1 + HASH_BITS, shape.scaled)
+    present = rows - missing
+    varies = np.minimum(bits, present - bits).max(axis=0) >= FEWEST_ROWS
+    levels, merged = [], []
+    for counts in map(decode_census, total[CENSUS].reshape(shape.texts, -1)) if shape.texts else ():
+        common = sorted((c for c in counts if counts[c] >= FEWEST_ROWS), key=lambda c: (c.name, c.code))
+        reference = max(common, key=counts.__getitem__, default=None)
+        levels.append(tuple((c.code.hex(), c.name) for c in sorted(common, key=lambda c: c != reference)))
+        merged.append(max(rows - sum(counts[category] for category in common), 0))
+    return Terms(
+        rows,
+        tuple(classes),
+        tuple(np.flatnonzero(varies[: shape.numbers]).tolist()),
+        tuple(np.flatnonzero(np.minimum(missing, present)[: shape.numbers] >= FEWEST_ROWS).tolist()),
+        tuple(levels),
+        tuple(merged),
+        bool(shape.classes or varies[-1]),
+    )

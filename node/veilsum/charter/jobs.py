@@ -15,7 +15,7 @@ from veilsum_aggregator.jobs.regression import RegressionJob
 from veilsum_aggregator.jobs.scaling import MEANS, ScalingJob, needs_scaling
 from veilsum_aggregator.jobs.servers import Server, ServerAdam, ServerMomentum, ServerYogi
 from veilsum_aggregator.jobs.stats import StatsJob
-from veilsum_aggregator.jobs.survey import SurveyJob
+from veilsum_aggregator.jobs.survey import SurveyJob, shape_of
 from veilsum_aggregator.jobs.training import TrainingJob
 from veilsum_aggregator.jobs.veto import VetoJob
 from veilsum_aggregator.model.interfaces import Job
@@ -53,7 +53,7 @@ def appraiser_of(charter: Charter, origin: State) -> Appraiser | None:
 def chain_rounds(charter: Charter, origin: State) -> int:
     """How many rounds the contract must finalise, with those that train nothing: scaling, calibration, evaluation."""
     if charter.job in REGRESSIONS:
-        return charter.rounds + 1
+        return charter.rounds + 1 + bool(shape_of(origin).scaled)
     calibrations = 0 if charter.job != "train" or charter.noises_sum else 1 + (charter.algorithm == "fedsvrg")
     return charter.rounds + _is_scaled(charter, origin) + calibrations + charter.evaluate
 

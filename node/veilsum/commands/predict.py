@@ -40,7 +40,8 @@ def coefficients(model: str | Path, *, output: str | Path | None = None) -> Fit:
 
     if output:
         _require_other(Path(output), model)
-    fit = regression_in(Path(model)).fit()
+    with regression_in(Path(model)) as regression:
+        fit = regression.fit()
     if output:
         _write_csv(polars.DataFrame(msgspec.to_builtins(fit.coefficients), infer_schema_length=None), Path(output))
     return fit
@@ -50,7 +51,8 @@ def estimator(model: str | Path) -> Any:
     """An exported regression as a scikit-learn pipeline, which takes a data frame of the table's columns."""
     from veilsum.trainers.prediction import regression_in
 
-    return regression_in(Path(model)).estimator()
+    with regression_in(Path(model)) as regression:
+        return regression.estimator()
 
 
 def predict_smoothed(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,26 @@ from numpy.typing import NDArray
 from veilsum.tables.features import Cells, standardised
 from veilsum.tables.fit import Coefficient, Fit
 from veilsum.tables.schema import Schema, schema_in
-from veilsum_aggregator.jobs.regression import COEFFICIENTS, COVARIANCE, FREEDOM, STATUS, Status, coefficients_in
+from veilsum_aggregator.jobs.regression import (
+    COEFFICIENTS,
+    DEPENDENT,
+    ERRORS,
+    STATUS,
+    Status,
+    centring,
+    coefficients_in,
+)
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
-from veilsum_aggregator.jobs.survey import FEWEST_ROWS, Terms
+from veilsum_aggregator.jobs.survey import Terms
 from veilsum_aggregator.model.state import Arrays
 
 Floats = NDArray[np.float64]
 _BATCH_ROWS = 8192
 _TROUBLES = {
     Status.FITTING: "The fit has not converged, so it has no standard errors. Allow more rounds, or set ridge.",
-    Status.SEPARATED: "The terms tell the classes apart perfectly, so no best fit exists. Set ridge, such as to 1.",
+    Status.SEPARATED: "A term tells some rows' classes apart perfectly, so no best fit exists. "
+    "It may be a category with one class, or a wild value. Mend that, or set ridge, such as to 1.",
+    Status.EXACT: "The terms give the target exactly, so there are no standard errors. Ignore any that restate it.",
 }
 
 
@@ -65,16 +75,15 @@ class Regression:
 
         values, names, outcomes = self._in_units(), self._names(), self.schema.classes[1:] or (self.schema.target,)
         errors, p_values, reach = np.full(values.size, np.nan), np.full(values.size, np.nan), 0.0
-        if COVARIANCE in self.arrays:
-            unscale = np.kron(np.eye(len(values)), self._unscaling)
-            variances = np.einsum("ij,ij->i", unscale @ self.arrays[COVARIANCE], unscale)
-            errors = np.sqrt(np.where(variances > 0, variances, np.nan))
-            law = stats.norm() if self.schema.classes else stats.t(int(self.arrays[FREEDOM]))
+        if ERRORS in self.arrays:
+            errors = np.where(self.arrays[ERRORS] > 0, self.arrays[ERRORS] * self._units, np.nan).ravel()
+            freedom = self.terms.rows - int((self.arrays[DEPENDENT] == 0).sum())
+            law = stats.norm() if self.schema.classes else stats.t(freedom)
             p_values, reach = 2 * law.sf(np.abs(values.ravel() / errors)), law.isf(0.025)
         flat = values.ravel()
         numbers = np.column_stack([flat, errors, p_values, flat - reach * errors, flat + reach * errors])
         rows = zip(product(outcomes, names), np.where(np.isnan(numbers), None, numbers).tolist(), strict=True)  # type: ignore[call-overload]
-        converged = self.arrays[STATUS] == Status.CONVERGED
+        converged = self.arrays[STATUS] in (Status.CONVERGED, Status.EXACT)
         return Fit([Coefficient(*labels, *own) for labels, own in rows], bool(converged), list(self._remarks()))
 
     def _remarks(self) -> Iterator[str]:
@@ -82,13 +91,15 @@ class Regression:
         terms, schema = self.terms, self.schema
         yield f"Fitted on {terms.rows:,} rows."
         yield from filter(None, [_TROUBLES.get(Status(int(self.arrays[STATUS])))])
-        for name, levels in zip(schema.categories, terms.levels, strict=True):
-            usual = f"{levels[0][1] or '(missing)'!r}, with any category of under {FEWEST_ROWS} rows" if levels else ""
-            yield f"The reference of {name!r} is {usual}." if levels else f"{name!r} has no common category."
-        for place in terms.crowded:
-            yield f"{schema.categories[place]!r} has too many categories, and some count as its reference. Merge them."
+        for name, levels, merged in zip(schema.categories, terms.levels, terms.merged, strict=True):
+            usual = f"The reference of {name!r} is {levels[0][1] or '(missing)'!r}." if levels else ""
+            others = f" Up to {merged:,} rows of other categories count as it, as those are too rare or too many."
+            yield usual + others * bool(merged) if levels else f"{name!r} is left out, as it has no common category."
+        if dependent := list(compress(self._names(), self.arrays[DEPENDENT].sum(axis=0))):
+            listed = ", ".join(map(repr, dependent))
+            yield f"Given 0, since they nearly depend on earlier terms: {listed}. Centre those columns, or ignore some."
         if unused := [name for place, name in enumerate(schema.numbers) if place not in terms.numbers]:
-            yield f"Left out, since under {FEWEST_ROWS} rows differ from the rest: {', '.join(map(repr, unused))}."
+            yield f"Left out, since too few rows differ from the rest: {', '.join(map(repr, unused))}."
 
     def estimator(self) -> Any:
         from veilsum.tables.estimators import pipeline_of  # imports scikit-learn
@@ -96,15 +107,15 @@ class Regression:
         return pipeline_of(self.schema, self.terms, self.arrays[MEANS], self._in_units())
 
     @cached_property
-    def _unscaling(self) -> Floats:
-        """From a row of standardised coefficients to one in the columns' units, but for the target's mean."""
-        numbers, matrix = list(self.terms.numbers), np.eye(self.terms.width)
-        places, spreads = 1 + np.arange(len(numbers)), self.arrays[SPREADS][numbers]
-        matrix[places, places], matrix[0, places] = 1 / spreads, -self.arrays[MEANS][numbers] / spreads
-        return matrix if self.schema.classes else matrix * self.arrays[SPREADS][-1]
+    def _units(self) -> Floats:
+        """For each term, what one of its standardised coefficient is in the columns' own units."""
+        units, spreads = np.ones(self.terms.width), self.arrays[SPREADS][list(self.terms.numbers)]
+        units[1 : 1 + len(spreads)] = np.where(spreads > 0, spreads, np.inf)
+        return (1 if self.schema.classes else self.arrays[SPREADS][-1]) / units
 
     def _in_units(self) -> Floats:
-        values = coefficients_in(self.arrays) @ self._unscaling.T
+        values = (weights := coefficients_in(self.arrays)) * self._units
+        values[:, 0] = weights @ centring(self.terms, self.arrays) * self._units[0]
         values[:, 0] += 0 if self.schema.classes else self.arrays[MEANS][-1]
         return values
 

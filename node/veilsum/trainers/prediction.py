@@ -1,6 +1,7 @@
 """Using a table's exported model. Only a network needs torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from veilsum.tables.regression import Floats, Regression
 from veilsum.tables.schema import SCHEMA, Schema, schema_in
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
 from veilsum_aggregator.model.state import Arrays
+from veilsum_aggregator.model.wire import MalformedError
 
 _BATCH_ROWS = 4096
 
@@ -24,7 +26,8 @@ def predict(model: Path, data: Path, keep: Sequence[str] = ()) -> pl.DataFrame:
     schema = schema_in(arrays := _arrays_in(model))
     table = read_table(data, [*schema.numbers, *schema.categories])
     kept, cells = {table.names[table.place(name)]: table.as_written(name) for name in keep}, cells_of(table, schema)
-    outputs = Regression(arrays).outputs(cells) if Regression.is_in(arrays) else _by_network(arrays, schema, cells)
+    with _blaming(model):
+        outputs = Regression(arrays).outputs(cells) if Regression.is_in(arrays) else _by_network(arrays, schema, cells)
     columns = {"prediction": pl.Series(outputs[:, 0])}
     if schema.classes:
         chances = softmax(outputs, axis=1)
@@ -35,10 +38,20 @@ def predict(model: Path, data: Path, keep: Sequence[str] = ()) -> pl.DataFrame:
     return pl.DataFrame(kept | columns)
 
 
-def regression_in(model: Path) -> Regression:
+@contextmanager
+def regression_in(model: Path) -> Iterator[Regression]:
     if not Regression.is_in(arrays := _arrays_in(model)):
         raise InputError(f"{model} is not a regression. Give a model of job=linear or job=logistic.")
-    return Regression(arrays)
+    with _blaming(model):
+        yield Regression(arrays)
+
+
+@contextmanager
+def _blaming(model: Path) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, ValueError, RuntimeError, MalformedError) as error:
+        raise InputError(f"The tensors of {model} do not fit together ({str(error)[:80]}). Export it again.") from error
 
 
 def _arrays_in(model: Path) -> Arrays:

@@ -1,9 +1,12 @@
 """The trainer of `job = "linear"` and `"logistic"`."""
 
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, reduce
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +21,13 @@ from veilsum.trainers.table import Examples
 from veilsum_aggregator.encoding.census import CODE_BYTES, MOST_CATEGORIES, Category, encode_census
 from veilsum_aggregator.jobs import survey
 from veilsum_aggregator.jobs.regression import coefficients_in, sums_for
-from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
+from veilsum_aggregator.jobs.scaling import MEANS, SPREADS, needs_scaling
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.plan import Integers, Plan, Vectors
 from veilsum_aggregator.model.state import State
 
+_ROWS = "surveyed_rows"  # a fact of the memory: their hash
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FEWEST_LISTED = 3  # rows of a category. A rarer one could be a person's name.
 
 
@@ -52,8 +57,14 @@ class RegressionTrainer:
         if not len(self.examples):
             raise CannotContributeError("it has no rows of data")
         if not survey.is_surveyed(state):
-            return self._surveyed(survey.shape_of(state)), memory
+            return self._surveyed(survey.shape_of(state)), State(memory.arrays, {**memory.facts, _ROWS: self._hash})
+        if memory.facts.get(_ROWS, self._hash) != self._hash:
+            raise CannotContributeError("its rows have changed, and a second sum would show how; start it with the old")
         wide = sums_for((fit := Regression(state.arrays)).terms)
+        if needs_scaling(state):
+            return self.examples.moments(
+                sorted(set(range(len(fit.schema.numbers))).difference(fit.terms.numbers))
+            ), memory
         try:
             return {wide.name: wide.encode(self._sums(fit))}, memory
         except OverflowError as error:
@@ -64,14 +75,22 @@ class RegressionTrainer:
 
     train_once = rehearse
 
+    @cached_property
+    def _hash(self) -> bytes:
+        """It does not depend on the order of the rows."""
+        cells = self.examples.cells
+        rows = np.column_stack([_mixed(cells.numbers), cells.categories, _mixed(self.examples.targets)])
+        return hashlib.sha256(np.sort(reduce(lambda so_far, own: _mixed(so_far ^ own), rows.T)).tobytes()).digest()
+
     def _surveyed(self, shape: survey.Shape) -> Vectors:
-        examples, numbers = self.examples, self.examples.cells.numbers
+        examples, missing = self.examples, np.isnan(self.examples.scaled)
         classes = np.bincount(examples.targets.astype(int), minlength=shape.classes) if shape.classes else np.zeros(0)
-        kinds = [own.sum(0) for own in (np.isnan(numbers), numbers == 0, numbers == 1)]
-        vectors = {shape.tally.name: shape.tally.encode(np.concatenate([[len(examples)], classes, *kinds]))}
+        hashes = np.where(missing, 0, _mixed(examples.scaled).astype(np.uint16))
+        counts = [missing.sum(0), *((hashes >> bit & 1).sum(0) for bit in range(survey.HASH_BITS))]
+        vectors = {shape.tally.name: shape.tally.encode(np.concatenate([[len(examples)], classes, *counts]))}
         if shape.texts:
             vectors[survey.CENSUS] = np.concatenate(list(map(_census, examples.cells.categories.T, self.names)))
-        return {**vectors, **examples.moments()} if examples.schema.scaled else vectors
+        return vectors
 
     def _sums(self, fit: Regression) -> Floats:
         weights, counts = coefficients_in(fit.arrays), np.array(fit.terms.classes)
@@ -93,6 +112,14 @@ class RegressionTrainer:
                 curvature[one, :, other] += (design * bends[:, None]).T @ design
         upper = curvature.reshape(weights.size, -1)[np.triu_indices(weights.size)]
         return np.concatenate([[loss], slope.ravel(), upper])
+
+
+def _mixed(values: NDArray[Any]) -> NDArray[np.uint64]:
+    """A quick hash of each value, which need not be secret."""
+    words = (values + 0).view(np.uint64)  # -0.0 becomes 0.0
+    for _ in range(2):
+        words = (words ^ words >> np.uint64(32)) * _GOLDEN
+    return np.asarray(words ^ words >> np.uint64(32))
 
 
 def _census(column: NDArray[np.uint64], names: Mapping[bytes, str]) -> Integers:

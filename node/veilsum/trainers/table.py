@@ -3,6 +3,7 @@
 The schema and the scaling are frozen tensors of the model, so the exported file is all that a prediction needs.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -73,10 +74,16 @@ class Examples:
         features = torch.from_numpy(self.cells.features(means, spreads))
         return Rows(TensorDataset(features, targets), torch.arange(len(self)))
 
-    def moments(self) -> Vectors:
-        values = self.cells.numbers if self.schema.classes else np.column_stack([self.cells.numbers, self.targets])
+    @property
+    def scaled(self) -> NDArray[np.float64]:
+        """Rows by the columns of numbers, and last a target that is one."""
+        return self.cells.numbers if self.schema.classes else np.column_stack([self.cells.numbers, self.targets])
+
+    def moments(self, left_out: Sequence[int] = ()) -> Vectors:
+        values = self.scaled
         # Where only one peer has values in a column, the sum would show them.
         sparse = (~np.isnan(values)).sum(axis=0) < min(_FEWEST_VALUES, len(self))
+        sparse[list(left_out)] = True
         return encode_moments(np.where(sparse, np.nan, values))
 
 

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from veilsum.errors import InputError
 from veilsum.trainers.tensors import as_array
-from veilsum_aggregator.jobs.scaling import MEANS, SPREADS, as_scaled
+from veilsum_aggregator.jobs.scaling import MEANS, SPREADS, as_scaled, needs_scaling
 from veilsum_aggregator.jobs.training import TrainingFacts
 from veilsum_aggregator.model.state import State
 
@@ -36,6 +36,9 @@ def warmed(origin: State, path: Path | None, *, is_table: bool) -> State:
         is_fixed = is_table and tensor.group == "frozen" and tensor.name not in (MEANS, SPREADS)
         if is_fixed and not np.array_equal(as_array(value), first):
             raise misfit("its table had other columns or classes")
+        is_declared = is_table and tensor.name in (MEANS, SPREADS) and not needs_scaling(origin)
+        if is_declared and not np.array_equal(as_array(value), first):
+            raise misfit("its columns were scaled otherwise than ranges has them")
         if value.shape != first.shape:
             raise misfit(f"its {tensor.name} has the shape {list(value.shape)}, not {list(first.shape)}")
         if value.isnan().any():

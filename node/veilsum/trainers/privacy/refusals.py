@@ -58,7 +58,7 @@ def require_declared(charter: Charter, schema: Schema) -> None:
     if not charter.classes:
         raise InputError(
             f"With dp.epsilon, the classes of {schema.target!r} cannot come from the founder's rows, since one row "
-            "can add a class. List them: --set classes=A,B."
+            "can add a class. List them with --set classes=A,B, or set classes=none for a quantity."
         )
     if len(charter.categories) < len(schema.categories):
         raise InputError(
