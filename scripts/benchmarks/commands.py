@@ -1,6 +1,7 @@
 """Every command and API call, on a small federation and on a larger one."""
 
 import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -54,14 +55,13 @@ class Stopwatch:
     def __init__(self, by_api: bool) -> None:
         self.by_api, self.seconds = by_api, {}
 
-    def step(self, name: str, home: Path, words: list | None, call: Callable[[], object] | None) -> None:
+    def step(self, name: str, home: Path | None, words: list, call: Callable[[], object]) -> None:
         began = time.perf_counter()
-        if call and (self.by_api or words is None):
+        if self.by_api:
             call()
         else:
-            veilsum(name.split()[0], *words, "--home", home)
-        if call if self.by_api else words is not None:
-            self.seconds[name] = time.perf_counter() - began
+            veilsum(name.split()[0], *words, *["--home", home] * bool(home))
+        self.seconds[name] = time.perf_counter() - began
 
 
 def run_peers(homes: list[Path], tables: list[Path]) -> None:
@@ -111,7 +111,8 @@ def live_through(net: Testnet, folder: Path, size: Size, watch: Stopwatch) -> No
     copy = folder / "archive"
     watch.step("archive", third, [address, "-o", copy], lambda: api.archive(address, copy, home=third))
     watch.step("export", third, [address, "-o", model], lambda: api.export(address, model, home=third))
-    watch.step("predict", third, None, lambda: api.predict(model, tables[0]))
+    scores = folder / "scores.csv"
+    watch.step("predict", None, [model, tables[0], "-o", scores], lambda: api.predict(model, tables[0], output=scores))
     net.advance_to(int(time.time()) + 60)
     watch.step("withdraw", third, [], lambda: api.withdraw(**key, home=third))
 
@@ -191,6 +192,28 @@ def lab_table() -> None:
             print_row(name, *(f"{veilsum(*step, *shared, f'{out}/{step[0]}').seconds:.1f} s" for step in steps))
 
 
+def regressions_table() -> None:
+    print_head("Five peers on anvil", "Rounds", "Their seconds", "Whole command", "`coefficients`", "`predict`")
+    for rows, columns in ((1000, 8), (100_000, 30), (1_000_000, 30)):
+        with tempfile.TemporaryDirectory() as out:
+            table = write_table(Path(out, "t.csv"), rows, columns, 0)
+            pl.read_csv(table).drop("column_0").write_csv(table)  # or the classes could be told apart perfectly
+            options = "--peers", 5, "--chain", "anvil", "--set", "job=logistic", "--set", "target=label"
+            whole_s, model = (
+                veilsum("simulate", "--data", table, *options, "--out", f"{out}/run").seconds,
+                f"{out}/run/model.safetensors",
+            )
+            result = json.loads(Path(out, "run/result.json").read_text())
+            rounds = result["preparation"] + result["rounds"]
+            times = (
+                sum(own["seconds"] for own in rounds),
+                whole_s,
+                veilsum("coefficients", model).seconds,
+                veilsum("predict", model, table, "-o", f"{out}/p.csv").seconds,
+            )
+        print_row(f"{rows:,} rows, {columns} columns", str(len(rounds)), *(f"{seconds:.1f} s" for seconds in times))
+
+
 def main(only: str) -> None:
     print(f"`veilsum --help`: {min(veilsum('--help').seconds for _ in range(5)):.2f} s\n")
     if only in "simulate":
@@ -198,6 +221,9 @@ def main(only: str) -> None:
         print()
     if only in "lab":
         lab_table()
+        print()
+    if only in "regressions":
+        regressions_table()
         print()
     if only in "members":
         members_table()

@@ -239,6 +239,11 @@ def test_real_peers_fit_it_and_the_commands_and_scikit_learn_use_the_file(tmp_pa
     pipeline = pickle.loads(pickled := pickle.dumps(api.estimator(model)))
     assert b"veilsum" not in pickled
     np.testing.assert_allclose(pipeline.predict_proba(loans), [list(map(float, row[2:])) for row in rows], atol=1e-9)
+    loans.assign(region="moon").to_csv(new, index=False)
+    assert (
+        "In 1500 rows, 'region' has a category that the model lacks"
+        in veilsum("predict", model, new, "-o", tmp_path / "p.csv").stderr
+    )
     with pytest.raises(InputError, match="is what this command reads"):
         api.predict(model, new, output=new)
 

@@ -94,6 +94,7 @@ def export(**options: Any) -> None:
 def predict(**options: Any) -> None:
     from veilsum.commands.predict import predict
 
+    start_logging(as_json=False)
     say([f"Wrote {len(predict(**options)):,} predictions to {options['output']}"])
 
 

@@ -1,6 +1,6 @@
 """A regression's state or exported file: its terms for some rows, its predictions, and its coefficients."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, product
@@ -54,7 +54,7 @@ class Regression:
     def designs(self, cells: Cells) -> Iterator[tuple[slice, Floats]]:
         """Rows by terms, some at a time. A category that is no term counts as its column's reference."""
         numbers, flags = list(self.terms.numbers), list(self.terms.flags)
-        levels = [np.array([int(code, 16) for code, _ in own[1:]], np.uint64) for own in self.terms.levels]
+        levels = [_codes(own[1:]) for own in self.terms.levels]
         for first in range(0, len(cells.numbers), _BATCH_ROWS):
             some = cells.take(where := slice(first, first + _BATCH_ROWS))
             scaled = standardised(some.numbers[:, numbers], self.arrays[MEANS][numbers], self.arrays[SPREADS][numbers])
@@ -68,6 +68,11 @@ class Regression:
         if self.schema.classes:
             return np.column_stack([np.zeros(len(found)), found])
         return np.asarray(found * self.arrays[SPREADS][-1] + self.arrays[MEANS][-1])
+
+    def unknown(self, cells: Cells) -> dict[str, int]:
+        """By column of text, how many rows have a category that the fit does not."""
+        columns = zip(self.schema.categories, cells.categories.T, self.terms.levels, strict=True)
+        return {name: int((~np.isin(column, _codes(levels))).sum()) for name, column, levels in columns if levels}
 
     def fit(self) -> Fit:
         """In the columns' own units. A term that depends on earlier ones has 0, and no error."""
@@ -128,3 +133,7 @@ class Regression:
             *(f"{numbers[place]} is missing" for place in terms.flags),
             *(f"{column} = {name or '(missing)'}" for column, own in levels for _, name in own[1:]),
         ]
+
+
+def _codes(levels: Iterable[tuple[str, str]]) -> NDArray[np.uint64]:
+    return np.array([int(code, 16) for code, _ in levels], np.uint64)

@@ -1,5 +1,6 @@
 """Using a table's exported model. Only a network needs torch."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ from veilsum_aggregator.model.state import Arrays
 from veilsum_aggregator.model.wire import MalformedError
 
 _BATCH_ROWS = 4096
+_log = logging.getLogger(__name__)
 
 
 def predict(model: Path, data: Path, keep: Sequence[str] = ()) -> pl.DataFrame:
@@ -27,7 +29,7 @@ def predict(model: Path, data: Path, keep: Sequence[str] = ()) -> pl.DataFrame:
     table = read_table(data, [*schema.numbers, *schema.categories])
     kept, cells = {table.names[table.place(name)]: table.as_written(name) for name in keep}, cells_of(table, schema)
     with _blaming(model):
-        outputs = Regression(arrays).outputs(cells) if Regression.is_in(arrays) else _by_network(arrays, schema, cells)
+        outputs = _by_regression(arrays, cells) if Regression.is_in(arrays) else _by_network(arrays, schema, cells)
     columns = {"prediction": pl.Series(outputs[:, 0])}
     if schema.classes:
         chances = softmax(outputs, axis=1)
@@ -61,6 +63,13 @@ def _arrays_in(model: Path) -> Arrays:
             return {name: file.get_tensor(name) for name in names} if SCHEMA in (names := file.keys()) else {}
     except (OSError, SafetensorError, TypeError) as error:
         raise InputError(f"Cannot read the model {model}: {error}. Give a file that Veilsum exported.") from error
+
+
+def _by_regression(arrays: Arrays, cells: Cells) -> Floats:
+    for name, rows in (regression := Regression(arrays)).unknown(cells).items():
+        if rows:
+            _log.warning("In %d rows, %r has a category that the model lacks. It counts as the commonest.", rows, name)
+    return regression.outputs(cells)
 
 
 def _by_network(arrays: Arrays, schema: Schema, cells: Cells) -> Floats:
