@@ -24,9 +24,7 @@ from veilsum_aggregator.round.selection import whole_groups
 class Forgetting(msgspec.Struct, frozen=True):
     """What a request brings about, as the chain stands."""
 
-    returns_to: (
-        int | None
-    )  # the chain round whose starting model is trained from again; None if no model holds the data
+    returns_to: int | None  # the chain round whose starting model is used again; None if no model holds the data
     rounds_undone: int
     needs_vote: bool  # validators must `vote retrain`
     trainers_left: int

@@ -84,17 +84,11 @@ class Reporter:
         fate = "accepted" if self._address in chosen else "rejected" if self._address in objections else "absent"
         because = f", because {objections[self._address]}" if fate == "rejected" else ""
         earned_wei = dict(zip(closing.outcome.payees, closing.outcome.amounts_wei, strict=True)).get(self._address, 0)
+        kind = " (evaluation)" if is_closing(transcript.before.state) else " (preparation)"
         self._rounds.labels(fate).inc()
         _log.info(
             "Round %d%s is final with %d updates. Ours: %s. Earned %s.",
-            *(
-                number,
-                " (evaluation)"
-                if is_closing(transcript.before.state)
-                else " (preparation)" * transcript.plan.preparatory,
-                len(chosen),
-                fate + because,
-            ),
+            *(number, kind * transcript.plan.preparatory, len(chosen), fate + because),
             self._currency.show(earned_wei),
             extra={"facts": {"round": number, "update": fate, "model_hash": closing.outcome.model_hash.hex()}},
         )

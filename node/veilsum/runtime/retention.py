@@ -56,7 +56,7 @@ class Retention:
         ]
         cids = {cid for rounds in past for (cid,) in self._file.rows(query, rounds.start, rounds.stop)}
         with suppress(MalformedError):
-            return cids - {named_blob(link.checkpoint).cid for link in lineage.links} if cids else cids
+            cids -= {named_blob(link.checkpoint).cid for link in lineage.links} if cids else set()
         return cids
 
     def _unpin(self, cids: Iterable[str]) -> None:

@@ -47,11 +47,9 @@ def attend_to_requests(follower: Follower, account: LocalAccount, charter: Chart
     """A validator's duty, within what the charter allows. Returns whether the chain should be read again."""
     ledger = follower.ledger
     member = ledger.members.get(account.address.lower())
-    if not (ledger.lineage.owed and member and member.validator and member.active) or ledger.step == Step.ENDED:
+    if not (member and member.validator and member.active) or ledger.step == Step.ENDED or why_not_retrainable(charter):
         return False
-    if why_not_retrainable(charter) or not any(
-        is_automatic(ledger, charter, request) for request in ledger.lineage.owed
-    ):
+    if not any(is_automatic(ledger, charter, request) for request in ledger.lineage.owed):
         return False
     try:
         if vote_to_retrain(follower, account, charter).carried:

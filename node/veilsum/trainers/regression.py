@@ -60,11 +60,11 @@ class RegressionTrainer:
             return self._surveyed(survey.shape_of(state)), State(memory.arrays, {**memory.facts, _ROWS: self._hash})
         if memory.facts.get(_ROWS, self._hash) != self._hash:
             raise CannotContributeError("its rows have changed, and a second sum would show how; start it with the old")
-        wide = sums_for((fit := Regression(state.arrays)).terms)
+        fit = Regression(state.arrays)
         if needs_scaling(state):
-            return self.examples.moments(
-                sorted(set(range(len(fit.schema.numbers))).difference(fit.terms.numbers))
-            ), memory
+            left_out = [place for place in range(len(fit.schema.numbers)) if place not in fit.terms.numbers]
+            return self.examples.moments(left_out), memory
+        wide = sums_for(fit.terms)
         try:
             return {wide.name: wide.encode(self._sums(fit))}, memory
         except OverflowError as error:
