@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from veilsum.errors import InputError
-from veilsum.tables import spelling
+from veilsum.tables import dates, spelling
 from veilsum.tables.layout import find_layout, fold
 
 MAX_FILE_BYTES = 256 * 2**20
@@ -65,6 +65,14 @@ class Table:
         if (place := self.place(name)) not in self._parsed and not self.holds_fractions(name):
             self._parsed[place] = self._parse(name, remedy)
         return np.asarray(self._parsed[place].to_numpy(), np.float64)
+
+    def dates(self, name: str) -> NDArray[np.datetime64]:
+        """Days, NaT where a value is missing."""
+        if (column := self.as_written(name)).dtype in (pl.Date, pl.Datetime):
+            days = column.dt.date()
+        else:
+            days = dates.parse(spelling.without_placeholders(self.text(name)), partial(self.cell, name))
+        return np.asarray(days.to_numpy(), "datetime64[D]")
 
     def holds_fractions(self, name: str) -> bool:
         """Whether every cell is a finite number as it stands, and one shows that the point is a decimal mark."""
