@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from veilsum.errors import InputError
-from veilsum.tables import reading
+from veilsum.tables import layout, reading
 from veilsum.tables.features import cells_of, targets_of
 from veilsum.tables.reading import read_column, read_table
 from veilsum.tables.schema import Schema, infer_schema
@@ -33,9 +33,10 @@ def result(path):
     return cells.numbers, cells.codes, targets_of(table, SCHEMA)
 
 
-def test_the_short_cut_for_plain_fractions_reads_what_the_long_way_does(saved, monkeypatch):
+def test_the_short_cut_for_plain_numbers_reads_what_the_long_way_does(saved, monkeypatch):
     rng = random.Random(5)
     cells = ["1.5", "0.25", "1.234", "12.500", "7", "-3.", "1e3", "", " 2.5", "nan", "inf", "1,5", "1.234,5", "+.5"]
+    cells += ["1,234", "0,250", "-", "NA", "-nan", "1,234,567"]
 
     def read(path):
         try:
@@ -47,9 +48,33 @@ def test_the_short_cut_for_plain_fractions_reads_what_the_long_way_does(saved, m
         kinds = rng.sample(cells, rng.randint(1, 3))
         path = saved("x;y\n" + "".join(f"{rng.choice(kinds)};a\n" for _ in range(6)))
         with monkeypatch.context() as patch:
-            patch.setattr("veilsum.tables.spelling.plain_fractions", lambda text: None)
+            patch.setattr("veilsum.tables.spelling.plain_numbers", lambda text: None)
             slowly = read(path)
         assert read(path) == slowly
+
+
+def test_polars_splits_the_plain_lines_as_the_csv_module_does(saved, monkeypatch):
+    cells = ["1.5", "", " a", "x^", '"a,b"', '"a""b"', '"a\n1,2,3\nb"', '5" nail', "\ufeff", "x", '""', "\x1c"]
+    damage = ["", "", "", '"', ",", "\n", "\r", "\r\n", "\nx,z,y\n"]
+
+    def read(path):
+        try:
+            table = read_table(path, ["y"])
+        except InputError as error:
+            return str(error)
+        return [table.as_written(name).to_list() for name in table.names], table._lines.tolist()
+
+    for seed in range(60):
+        rng = random.Random(seed)
+        rows = "".join(",".join(rng.choices(cells, k=3)) + rng.choice(["\n", ",\n"]) for _ in range(4))
+        cut = rng.randrange(len(rows))
+        path = saved(f"x,z,y\n{rows[:cut]}{rng.choice(damage)}{rows[cut:]}")
+        with monkeypatch.context() as patch:
+            patch.setattr(layout.Layout, "_doubtful", lambda self, lines: range(len(lines)))
+            slowly = read(path)
+        with monkeypatch.context() as patch:
+            patch.setattr(layout, "_BLOCK_CHARS", rng.choice([1, 20, 1000]))
+            assert read(path) == slowly, seed
 
 
 @pytest.mark.parametrize(
@@ -79,6 +104,17 @@ def test_parquet_gives_the_same_result(saved, tmp_path):
     frame = pl.read_csv(saved(CLEAN)).with_columns(pl.col("ward").cast(pl.Categorical), extra=[1, 2])
     frame.write_parquet(tmp_path / "t.parquet")
     np.testing.assert_equal(result(tmp_path / "t.parquet"), result(saved(CLEAN)))
+
+
+@pytest.mark.parametrize("kind", [pl.Float64, pl.Float32, pl.Decimal(9, 3), pl.String])
+def test_parquet_numbers_of_any_type(tmp_path, kind):
+    columns = {"x": pl.Series([1.234, None, 7]).cast(kind), "whole": [2**53 + 3, None, -1], "z": [np.nan, 1, np.inf]}
+    pl.DataFrame(columns, strict=False).write_parquet(tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet", [])
+    np.testing.assert_allclose(table.numbers("x"), [1.234, np.nan, 7], rtol=1e-7)
+    np.testing.assert_equal(table.numbers("whole"), [float(2**53 + 3), np.nan, -1])
+    with pytest.raises(InputError, match=r"Row 3 .* 'inf'"):
+        table.numbers("z")
 
 
 @pytest.mark.parametrize(

@@ -3,25 +3,92 @@
 import csv
 import io
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
 
 from veilsum.errors import InputError
 
 _SEPARATORS = ";\t,|"  # a tie goes to the first, so that a lone column keeps its decimal commas
 _HEADER_WITHIN = 50
-_TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
+_BLOCK_CHARS = 2**24
+
+
+class _Record(NamedTuple):
+    line: int
+    length: int  # in lines
+    cells: list[str]
 
 
 @dataclass(frozen=True)
 class Layout:
+    path: Path
     separator: str
     names: list[str]
-    rows: bytes  # plain CSV with no header, and as many fields in each row as there are names
-    lines: list[int]  # where each row began in the file
+    _header: _Record
+    _source: TextIO
+
+    def blocks(self) -> Iterator[tuple[pl.DataFrame, NDArray[np.int64]]]:
+        """Some rows at a time, as text, with the line on which each began."""
+        first = self._header.line + self._header.length
+        self._source.seek(0)
+        for _ in range(first - 1):
+            self._source.readline()
+        while block := self._source.readlines(_BLOCK_CHARS):
+            is_row, done = np.ones(len(block), bool), 0
+            for place in self._doubtful(pl.Series(block)):
+                if place >= done:
+                    onward = chain(map(block.__getitem__, range(place, len(block))), self._source)
+                    record = next(_records(self.path, onward, self.separator, first + place))
+                    done, block[place] = place + record.length, self._rewritten(record)
+                    is_row[place:done] = False
+                    is_row[place] = bool(block[place])
+            places = np.flatnonzero(is_row)
+            yield self._split(map(block.__getitem__, places.tolist())), first + places
+            first += max(len(block), done)
+
+    def _doubtful(self, lines: pl.Series) -> list[int]:
+        """The lines that are not plainly one whole row. polars would pad a short one, and it counts no lines."""
+        gap = pl.escape_regex(self.separator)
+        field = f'([^" \\n{gap}][^"\\n{gap}]*|"([^"]|"")*"|)'
+        name = pl.escape_regex(next(filter(str.strip, self.names)).replace('"', '""'))
+        bare = lines.str.replace_all('"[^"]*"', "x").str.strip_chars_end("\n")
+        gaps = bare.str.count_matches(self.separator, literal=True)
+        trailing = bare.str.len_bytes() - bare.str.strip_chars_end(self.separator).str.len_bytes()
+        plain = (
+            lines.str.contains(f"^{field}({gap}{field})*\\n?$")
+            & (gaps >= len(self.names) - 1)
+            & (gaps - trailing < len(self.names))
+            & lines.str.contains(r"[0-9\p{L}]")
+            & ~lines.str.contains(f'^[\\s"{gap}]*{name}"?({gap}|\\n|$)')
+        )
+        return (~plain).arg_true().to_list()
+
+    def _rewritten(self, record: _Record) -> str:
+        """As a plain line, or empty if it is not a row."""
+        cells, width = record.cells, len(self.names)
+        if _is_blank(cells) or cells == self._header.cells:  # files that were joined repeat it
+            return ""
+        if len(cells) < width or not _is_blank(cells[width:]):
+            raise InputError(
+                f"Line {record.line} of {self.path} has {len(cells)} fields, and the header on line "
+                f"{self._header.line} has {width}. It begins {self.separator.join(cells)[:40]!r}. Complete or remove "
+                f"the line, and put quotes around any value that holds {self.separator!r}."
+            )
+        return '"' + f'"{self.separator}"'.join([cell.replace('"', '""') for cell in cells[:width]]) + '"\n'
+
+    def _split(self, lines: Iterable[str]) -> pl.DataFrame:
+        # The header sets the width, and keeps polars from taking the first row for the mark of a compressed file.
+        header = self.separator.join(map(str, range(len(self.names)))) + "\n"
+        data = "".join(chain([header], lines)).encode()
+        return pl.read_csv(data, separator=self.separator, infer_schema=False, truncate_ragged_lines=True).fill_null("")
 
 
 def fold(name: str) -> str:
@@ -29,53 +96,36 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).replace("\ufeff", "").replace("_", " ").casefold().split())
 
 
-def find_layout(path: Path, text: str, wanted: Collection[str]) -> Layout:
+def find_layout(path: Path, data: bytes, wanted: Collection[str]) -> Layout:
     """`wanted` are names that the header should have, which tells it from a title."""
-    source = io.StringIO(text, newline=None)
-    separator, header_line, header = _find_header(path, source, set(map(fold, wanted)))
-    names = header[: max(place for place, name in enumerate(header) if name.strip()) + 1]
-    rows, lines, last = io.StringIO(), [], names
-    writer = csv.writer(rows, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    for line, cells in _records(path, source, separator, header_line):
-        if cells == header:  # files that were joined repeat it
-            continue
-        if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
-            raise InputError(
-                f"Line {line} of {path} has {len(cells)} fields, and the header on line {header_line} has "
-                f"{len(names)}. It begins {separator.join(cells)[:40]!r}. Complete or remove the line, "
-                f"and put quotes around any value that holds {separator!r}."
-            )
-        writer.writerow(last := cells[: len(names)])
-        lines.append(line)
-    if len(lines) > 1 and fold(last[0]).rstrip(":") in _TOTALS:
-        raise InputError(f"Line {lines[-1]} of {path} begins {last[0]!r}, so it sums up the other rows. Remove it.")
-    return Layout(separator, names, rows.getvalue().encode(), lines)
-
-
-def _find_header(path: Path, source: io.StringIO, wanted: set[str]) -> tuple[str, int, list[str]]:
+    source, names = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig"), set(map(fold, wanted))
     candidates = []
     for separator in _SEPARATORS:
+        source.seek(0)
+        filled = (record for record in _records(path, source, separator, 1) if not _is_blank(record.cells))
         with suppress(InputError):  # under the wrong separator, quotes seem misplaced
-            for line, cells in islice(_records(path, source, separator, 1), _HEADER_WITHIN):
-                known = len(wanted.intersection(map(fold, cells)))
-                words = sum(any(map(str.isalpha, cell)) for cell in cells)
-                candidates.append(((known, words, -line, len(cells)), (separator, line, cells)))
+            for record in islice(filled, _HEADER_WITHIN):
+                known = len(names.intersection(map(fold, record.cells)))
+                words = sum(any(map(str.isalpha, cell)) for cell in record.cells)
+                candidates.append(((known, words, -record.line, len(record.cells)), (separator, record)))
     if not candidates:
         raise InputError(f"{path} holds no table. It needs a line of column names, and then a line for each row.")
-    return max(candidates, key=lambda candidate: candidate[0])[1]
+    separator, header = max(candidates, key=lambda candidate: candidate[0])[1]
+    width = max(place for place, name in enumerate(header.cells) if name.strip()) + 1
+    return Layout(path, separator, header.cells[:width], header, source)
 
 
-def _records(path: Path, source: io.StringIO, separator: str, line: int) -> Iterator[tuple[int, list[str]]]:
-    """Those that are not empty, from that line on. polars would pad a short row, and it counts no lines."""
-    source.seek(0)
-    first = line
-    reader = csv.reader(islice(source, first - 1, None), delimiter=separator, skipinitialspace=True, strict=True)
+def _is_blank(cells: list[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def _records(path: Path, lines: Iterable[str], separator: str, first: int) -> Iterator[_Record]:
+    reader, read = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 0
     try:
         for cells in reader:
-            if any(map(str.strip, cells)):
-                yield line, cells
-            line = first + reader.line_num
+            yield _Record(first + read, reader.line_num - read, cells)
+            read = reader.line_num
     except csv.Error as error:
         raise InputError(
-            f"Line {line} of {path} is not CSV: {error}. Close its quotes, and double any quote inside a value."
+            f"Line {first + read} of {path} is not CSV: {error}. Close its quotes, and double any quote inside a value."
         ) from error

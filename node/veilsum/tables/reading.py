@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,10 +15,11 @@ from veilsum.errors import InputError
 from veilsum.tables import dates, spelling
 from veilsum.tables.layout import find_layout, fold
 
-MAX_FILE_BYTES = 256 * 2**20
+MAX_FILE_BYTES = 2 * 2**30
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 2000
 MAX_CELLS = 100_000_000
+_TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
 _PARQUET_MAGIC = b"PAR1"
 _PACKED_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # .xlsx and .zip, .xls, .gz
 
@@ -27,9 +29,10 @@ class Table:
     path: Path
     names: Sequence[str]
     _columns: Sequence[pl.Series]
-    _lines: Sequence[int] | None = None  # a Parquet file has none
+    _lines: NDArray[np.int64] | None = None  # a Parquet file has none
     _semicolons: bool = False
     _parsed: dict[int, pl.Series] = field(default_factory=dict)  # by place
+    _texts: dict[int, pl.Series] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self._columns[0])
@@ -50,20 +53,24 @@ class Table:
 
     def text(self, name: str) -> pl.Series:
         """Null where a value is missing."""
-        try:
-            return spelling.tidy(self._columns[self.place(name)].cast(pl.String))
-        except pl.exceptions.PolarsError as error:
-            raise InputError(
-                f"The column {name!r} of {self.path} holds neither numbers nor text. Convert it, or name it in ignore."
-            ) from error
+        if (place := self.place(name)) not in self._texts:
+            try:
+                self._texts[place] = spelling.tidy(self._columns[place].cast(pl.String))
+            except pl.exceptions.PolarsError as error:
+                raise InputError(
+                    f"The column {name!r} of {self.path} holds neither numbers nor text. "
+                    "Convert it, or name it in ignore."
+                ) from error
+        return self._texts[place]
 
     def as_written(self, name: str) -> pl.Series:
         return self._columns[self.place(name)]
 
     def numbers(self, name: str, remedy: str = "Correct it, or leave the cell empty.") -> NDArray[np.float64]:
         """NaN where a value is missing."""
-        if (place := self.place(name)) not in self._parsed and not self.holds_fractions(name):
-            self._parsed[place] = self._parse(name, remedy)
+        if (place := self.place(name)) not in self._parsed:
+            plain = spelling.plain_numbers(self._columns[place])
+            self._parsed[place] = self._parse(name, remedy) if plain is None else plain
         return np.asarray(self._parsed[place].to_numpy(), np.float64)
 
     def dates(self, name: str) -> NDArray[np.datetime64]:
@@ -75,12 +82,12 @@ class Table:
         return np.asarray(days.to_numpy(), "datetime64[D]")
 
     def holds_fractions(self, name: str) -> bool:
-        """Whether every cell is a finite number as it stands, and one shows that the point is a decimal mark."""
-        column = self._columns[place := self.place(name)]
-        values = spelling.plain_fractions(column) if column.dtype == pl.String else None
-        if values is not None:
-            self._parsed[place] = values
-        return values is not None
+        """Whether the column is all numbers, and one of the first is not whole."""
+        with suppress(InputError):
+            if spelling.starts_with_fractions(self.as_written(name)):
+                self.numbers(name)
+                return True
+        return False
 
     def _parse(self, name: str, remedy: str) -> pl.Series:
         text = spelling.without_placeholders(self.text(name))
@@ -98,7 +105,7 @@ class Table:
 
     def cell(self, name: str, row: int) -> str:
         """The start of a message about one value."""
-        where = f"Line {self._lines[row]}" if self._lines else f"Row {row + 1}"
+        where = f"Line {self._lines[row]}" if self._lines is not None else f"Row {row + 1}"
         return f"{where} of {self.path} has {self.text(name)[row][:40]!r} in the column {name!r}"
 
     def _decimal_mark(self, name: str, text: pl.Series) -> str | None:
@@ -127,11 +134,12 @@ def read_table(path: Path, wanted: Collection[str]) -> Table:
     """`wanted` are some names that the header should have."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            # Python sets aside as much memory as is asked for. A pipe has no size.
+            data = file.read(min(path.stat().st_size or MAX_FILE_BYTES, MAX_FILE_BYTES) + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a CSV or Parquet file.") from error
     if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB. Save it as Parquet, or read it in a task file.")
+        raise InputError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB. Save it as Parquet, or read it in a task file.")
     if data.startswith(_PACKED_MAGIC):
         raise InputError(f"{path} is a workbook or an archive. Unpack it, or save its table as CSV UTF-8.")
     try:
@@ -156,23 +164,33 @@ def _read_parquet(path: Path, data: bytes) -> Table:
 
 def _read_csv(path: Path, data: bytes, wanted: Collection[str]) -> Table:
     try:
-        text = data.decode("utf-8-sig")
+        data.decode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"Line {line} of {path} is not UTF-8 text. Save the file as CSV UTF-8.") from error
-    if "\0" in text:
+    if b"\0" in data:
         raise InputError(f"{path} holds zero bytes, so it is not UTF-8 text. Save it as CSV UTF-8.")
-    layout = find_layout(path, text, wanted)
-    _check_size(path, len(layout.lines), len(layout.names))
-    frame = pl.read_csv(layout.rows, has_header=False, infer_schema=False)
-    names = [" ".join(name.split()) for name in layout.names]
-    return Table(path, names, frame.get_columns(), layout.lines, layout.separator == ";" and len(names) > 1)
+    layout = find_layout(path, data, wanted)
+    names, rows, blocks = [" ".join(name.split()) for name in layout.names], 0, []
+    for frame, lines in layout.blocks():
+        rows += len(lines)
+        if _fits(rows, len(names)):  # past the limits, rows are only counted
+            blocks.append((frame, lines))
+    _check_size(path, rows, len(names))
+    frame, lines = pl.concat(frame for frame, _ in blocks), np.concatenate([lines for _, lines in blocks])
+    if rows > 1 and fold(last := frame[-1, 0]).rstrip(":") in _TOTALS:
+        raise InputError(f"Line {lines[-1]} of {path} begins {last!r}, so it sums up the other rows. Remove it.")
+    return Table(path, names, frame.get_columns(), lines, layout.separator == ";" and len(names) > 1)
+
+
+def _fits(rows: int, columns: int) -> bool:
+    return rows <= MAX_ROWS and columns <= MAX_COLUMNS and rows * columns <= MAX_CELLS
 
 
 def _check_size(path: Path, rows: int, columns: int) -> None:
     if not rows or not columns:
         raise InputError(f"{path} has no rows. Give a file with a line of column names, and then a line for each row.")
-    if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+    if not _fits(rows, columns):
         raise InputError(
             f"{path} has {rows:,} rows and {columns:,} columns. The limits are {MAX_ROWS:,} rows, {MAX_COLUMNS:,} "
             f"columns and {MAX_CELLS:,} cells. Use part of it, or read it in a task file."

@@ -28,24 +28,38 @@ def parse(text: pl.Series, mark: str) -> tuple[pl.Series, pl.Series]:
     if mark == "." and (plain := text.cast(pl.Float64, strict=False)).null_count() == text.null_count():
         # The usual column, several times faster.
         return plain, text.str.contains(r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$").fill_null(False)
-    text = text.str.to_lowercase().str.replace("\u2212", "-", literal=True).replace(_TRUTHS)
-    first, second = _read(text, mark), _read(text, "," if mark == "." else ".")
-    return first.fill_null(second), (first != second).fill_null(False)
+    distinct = text.drop_nulls().unique()
+    spelt = distinct.str.to_lowercase().str.replace("\u2212", "-", literal=True).replace(_TRUTHS)
+    first, second = _read(spelt, mark), _read(spelt, "," if mark == "." else ".")
+    places = text.replace_strict(distinct, pl.int_range(len(distinct), eager=True), default=None, return_dtype=pl.Int64)
+    return first.fill_null(second).gather(places), (first != second).gather(places).fill_null(False)
 
 
-def plain_fractions(text: pl.Series) -> pl.Series | None:
-    """The numbers, if the closer reading below could only give the same. Empty cells are null."""
-    values = text.cast(pl.Float64, strict=False)
-    if values.null_count() != text.null_count() or not values.is_finite().all():
+def plain_numbers(column: pl.Series) -> pl.Series | None:
+    """The numbers, if a closer reading with `parse` could only give the same. Null or NaN where one is missing."""
+    if column.dtype.is_integer() or column.dtype.is_float():
+        values = column.cast(pl.Float64)
+        return None if values.is_infinite().any() else values
+    if column.dtype != pl.String:
         return None
-    first = values.head(_GLANCE)
-    return values if (first != first.round()).any() and decimal_marks(text.head(_GLANCE)) == {"."} else None
+    marks = decimal_marks(column.head(_GLANCE))
+    if marks != {"."} and column.str.contains(".", literal=True).any():
+        return None
+    values = (column.str.replace(",", ".", literal=True) if marks == {","} else column).cast(pl.Float64, strict=False)
+    others = column.filter(~values.is_finite().fill_null(False)).unique()
+    return None if without_placeholders(tidy(others)).count() else values
+
+
+def starts_with_fractions(column: pl.Series) -> bool:
+    if column.dtype != pl.String and not column.dtype.is_numeric():
+        return False
+    values = parse(column.head(_GLANCE).cast(pl.String).str.strip_chars(), ".")[0].drop_nans()
+    return bool((values != values.round()).any())
 
 
 def decimal_marks(text: pl.Series) -> set[str]:
     """The marks that some value shows to be decimal."""
-    text = text.unique()
-    point, comma = _read(text, ".").is_not_null(), _read(text, ",").is_not_null()
+    point, comma = _fits(text, "."), _fits(text, ",")
     return {mark for mark, shown in ((".", point & ~comma), (",", comma & ~point)) if shown.any()}
 
 
@@ -59,11 +73,17 @@ def label_of(text: str) -> str:
 
 
 def _read(text: pl.Series, mark: str) -> pl.Series:
-    gap = f"[{_GAPS}{',' if mark == '.' else '.'}]"
-    whole = f"[0-9]*|[1-9][0-9]{{0,2}}({gap}[0-9]{{2,3}})*{gap}[0-9]{{3}}"
-    fits = text.str.contains(f"^[-+]?({whole})([{mark}][0-9]*)?([eE][-+]?[0-9]+)?$").fill_null(False)
-    plain = text.str.replace_all(gap, "").str.replace(mark, ".", literal=True)
-    return plain.cast(pl.Float64, strict=False).set(~fits, None)
+    plain = text.str.replace_all(_gap(mark), "").str.replace(mark, ".", literal=True)
+    return plain.cast(pl.Float64, strict=False).set(~_fits(text, mark), None)
+
+
+def _fits(text: pl.Series, mark: str) -> pl.Series:
+    whole = f"[0-9]+|[1-9][0-9]{{0,2}}({_gap(mark)}[0-9]{{2,3}})*{_gap(mark)}[0-9]{{3}}"
+    return text.str.contains(f"^[-+]?(({whole})([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?$").fill_null(False)
+
+
+def _gap(mark: str) -> str:
+    return f"[{_GAPS}{',' if mark == '.' else '.'}]"
 
 
 def _without(text: pl.Series, words: list[str]) -> pl.Series:
