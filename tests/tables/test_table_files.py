@@ -91,8 +91,17 @@ def test_polars_splits_the_plain_lines_as_the_csv_module_does(saved, monkeypatch
         ', Y ,note,WARD,Dose\n0,A,5" nail,East  Wing,+1.50\n1,b,,WEST,?\n2,a,,,1 234.25\n3,B,,west,-2.\n',
         CLEAN.replace("east wing,a", "east_wing,a."),
         CLEAN.replace("1234", "dose,ward,y\n1234"),
+        CLEAN.replace("1234", '\ufeff"dose",ward,y\n1234').replace("-2", "DOSE,Ward ,Y\n-2"),
+        CLEAN.replace("y\n", "y\n-,-,-\n"),
+        CLEAN.replace("y\n", "y\nmg/kg,,-\n"),
+        CLEAN.replace("y\n", "y\n[10^9/L],(name),\n---,:---:,===\n"),
+        f"```\n{CLEAN}```\n",
+        CLEAN + "\n* provisional\nSource: the ward's book,,\nDoses were rounded by hand,,\n(4 rows)\n",
+        'dose,ward,y\n $1.50 ,east wing,a\n,west,b\n"$1,234.25",,a\n($2.00),west,b\n',
+        "dose;ward;y\n1,50 €;east wing;a\n;west;b\n1.234,25\u00a0€;;a\n-2,00 €;west;b\n",
+        CLEAN.replace("-2", "2.00-"),
     ],
-    ids=range(11),
+    ids=range(20),
 )
 def test_other_ways_of_saving_give_the_same_result(saved, text):
     clean = result(saved(CLEAN))
@@ -129,6 +138,8 @@ def test_parquet_numbers_of_any_type(tmp_path, kind):
         ("x\n1'234'567.5\n", 1234567.5),
         ("x\n5e-324\n", 5e-324),
         ("x\nTRUE\n", 1),
+        ("x;z\n$1,234;a\n$ (0.50);a\n", 1234),
+        ("x\n $ -   \n$5\n", 0),
     ],
 )
 def test_a_mark_is_read_as_the_rest_of_the_file_shows(saved, text, value):
@@ -156,12 +167,48 @@ def test_a_mark_is_read_as_the_rest_of_the_file_shows(saved, text, value):
         (CLEAN.encode("utf-16-le"), "CSV UTF-8"),
         (b"PK\x03\x04", "workbook"),
         (b"PAR1 and no more", "is damaged"),
+        (CLEAN + "#DIV/0!,e,a\n", "Line 6 .* '#DIV/0!' .* spreadsheet's error"),
+        (CLEAN + "1,#REF!,a\n", "Line 6 .* '#REF!' in the column 'ward'"),
+        (CLEAN + "5%,e,a\n", "Line 6 .* 5 or 0.05"),
+        (CLEAN + "$5,e,a\n€5,e,a\n", "Line 6 .* not a finite number"),
+        (CLEAN + "1€50,e,a\n", "Line 6 .* not a finite number"),
+        (CLEAN + "(5),e,a\n", "Line 6 .* not a finite number"),
+        (CLEAN + "a line that was cut\n", "Line 6 .* 1 fields"),
+        ("dose,ward,y\nkg,e,a\n1,e,a\n", "Line 2 .* 'kg'"),
+        ("ward,dose,y\n" + "e,1,a\n" * 20 + "Average,1,\nw,1,b\n", "Line 22 .* sums up"),
+        ("ward,dose,y\ne,1,a\ne,2,b\nEast total,3,\nw,2,a\nw,2,a\nWest total,4,\n", "Line 4 .* sum of other rows"),
+        ("ward,dose,y\nTotal,3,\ne,1,a\ne,2,b\n", "Line 2 .* sum of other rows"),
+        ("ward,dose,y\n" + "e,1.5,a\n" * 10 + ",15,\n", "Line 12 .* sum of other rows"),
     ],
-    ids=range(18),
+    ids=range(30),
 )
 def test_what_cannot_be_read_is_named(saved, contents, message):
     with pytest.raises(InputError, match=message):
         result(saved(contents))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["partial,1,a", "partial,1,b", "total,2,a", "total hip,5,b", "partial,1,a"],
+        ["total,1,a", "average,2,b", "partial,3,a"] * 10,
+        [f"e,{2**power},a" for power in range(40)],
+        ["good,1,a", "poor,2,b"] * 12 + ["average,1,a"],
+        ["-,-,a", "e,1,b"],
+        ["NA,NA,NA", "e,1,b"],
+        ["(none),(5),", "e,1,b"],
+        ["* starred,1,a", "east,,"],
+    ],
+    ids=range(8),
+)
+def test_rows_that_only_resemble_totals_units_or_notes_are_kept(saved, rows):
+    assert len(result(saved("\n".join(["ward,dose,y", *rows])))[0]) == len(rows)
+
+
+def test_a_first_number_is_not_lost_as_a_header(saved):
+    assert read_column(saved("x\n1.5\n"), "0").tolist() == [1.5]
+    with pytest.raises(InputError, match="Add a line of column names"):
+        read_column(saved("2.5\n1.5\n"), "0")
 
 
 @pytest.mark.parametrize("limit", ["MAX_FILE_BYTES", "MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS"])
@@ -224,6 +271,7 @@ def test_damaged_files_give_a_result_or_an_input_error(saved, tmp_path):
     pl.read_csv(text).write_parquet(tmp_path / "t.parquet")
     samples = [text, text, (tmp_path / "t.parquet").read_bytes()]
     pieces = [b"", b'"', b",", b";", b"\n", b"\r", b"\t", b" ", b".", b"-", b"e9", b"\xff", b"\xef\xbb\xbf", b"NA"]
+    pieces += [b"$", b"(", b"\n* note\n", b"\nTotal", b"#REF!", b"\n---\n"]
     for seed in range(300):
         rng = random.Random(seed)
         data = bytearray(rng.choice(samples))

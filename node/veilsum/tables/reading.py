@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 
 from veilsum.errors import InputError
 from veilsum.tables import dates, spelling
-from veilsum.tables.layout import find_layout, fold
+from veilsum.tables.layout import find_layout, fold, named_like_totals, summary_row, summing_row
 
 MAX_FILE_BYTES = 2 * 2**30
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 2000
 MAX_CELLS = 100_000_000
-_TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
 _PARQUET_MAGIC = b"PAR1"
 _PACKED_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # .xlsx and .zip, .xls, .gz
 
@@ -31,7 +30,7 @@ class Table:
     _columns: Sequence[pl.Series]
     _lines: NDArray[np.int64] | None = None  # a Parquet file has none
     _semicolons: bool = False
-    _parsed: dict[int, pl.Series] = field(default_factory=dict)  # by place
+    _parsed: dict[int, NDArray[np.float64]] = field(default_factory=dict)  # by place
     _texts: dict[int, pl.Series] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -55,12 +54,18 @@ class Table:
         """Null where a value is missing."""
         if (place := self.place(name)) not in self._texts:
             try:
-                self._texts[place] = spelling.tidy(self._columns[place].cast(pl.String))
+                text = spelling.tidy(self._columns[place].cast(pl.String))
             except pl.exceptions.PolarsError as error:
                 raise InputError(
                     f"The column {name!r} of {self.path} holds neither numbers nor text. "
                     "Convert it, or name it in ignore."
                 ) from error
+            if (failed := spelling.failed_formulas(text)).any():
+                raise InputError(
+                    f"{self.cell(name, failed.arg_true()[0])}, which is a spreadsheet's error. "
+                    "Correct it, or leave the cell empty."
+                )
+            self._texts[place] = text
         return self._texts[place]
 
     def as_written(self, name: str) -> pl.Series:
@@ -70,8 +75,12 @@ class Table:
         """NaN where a value is missing."""
         if (place := self.place(name)) not in self._parsed:
             plain = spelling.plain_numbers(self._columns[place])
-            self._parsed[place] = self._parse(name, remedy) if plain is None else plain
-        return np.asarray(self._parsed[place].to_numpy(), np.float64)
+            values = np.asarray((self._parse(name, remedy) if plain is None else plain).to_numpy(), np.float64)
+            if self._lines is not None and (row := summing_row(values, self._named_like_totals)) is not None:
+                raise InputError(f"{self.cell(name, row)}, which is the sum of other rows. Remove the rows of totals.")
+            values.flags.writeable = False  # every caller gets the same array
+            self._parsed[place] = values
+        return self._parsed[place]
 
     def dates(self, name: str) -> NDArray[np.datetime64]:
         """Days, NaT where a value is missing."""
@@ -100,13 +109,16 @@ class Table:
                 )
             values = values if mark == "." else spelling.parse(text, mark)[0]
         if (bad := text.is_not_null() & ~values.is_finite().fill_null(False)).any():
-            raise InputError(f"{self.cell(name, bad.arg_true()[0])}, which is not a finite number. {remedy}")
+            if text[row := bad.arg_true()[0]].endswith("%"):
+                remedy = f"Peers could mean 5 or 0.05 by 5%, so agree on one and save it without the sign. {remedy}"
+            raise InputError(f"{self.cell(name, row)}, which is not a finite number. {remedy}")
         return values
 
     def cell(self, name: str, row: int) -> str:
         """The start of a message about one value."""
         where = f"Line {self._lines[row]}" if self._lines is not None else f"Row {row + 1}"
-        return f"{where} of {self.path} has {self.text(name)[row][:40]!r} in the column {name!r}"
+        value = self.as_written(name).slice(row, 1).cast(pl.String).str.strip_chars().fill_null("").item()
+        return f"{where} of {self.path} has {value[:40]!r} in the column {name!r}"
 
     def _decimal_mark(self, name: str, text: pl.Series) -> str | None:
         """By the column's other values, or else the file's."""
@@ -121,6 +133,10 @@ class Table:
     def _marks(self) -> set[str]:
         texts = (spelling.tidy(column) for column in self._columns if column.dtype == pl.String)
         return {mark for text in texts for mark in spelling.decimal_marks(text)}
+
+    @cached_property
+    def _named_like_totals(self) -> NDArray[np.bool_]:
+        return named_like_totals(self._columns)
 
     @cached_property
     def _places(self) -> dict[str, list[int]]:
@@ -152,7 +168,10 @@ def read_column(path: Path, column: str) -> NDArray[np.float64]:
     """By its name, or else its number from 0."""
     table = read_table(path, [column])
     by_number = column.isdecimal() and int(column) < len(table.names) and not table.has(column)
-    return table.numbers(table.names[int(column)] if by_number else column)
+    name = table.names[int(column)] if by_number else column
+    if by_number and spelling.parse(pl.Series([name]), ".")[0].count():
+        raise InputError(f"{path} has the number {name} where a column's name belongs. Add a line of column names.")
+    return table.numbers(name)
 
 
 def _read_parquet(path: Path, data: bytes) -> Table:
@@ -178,8 +197,11 @@ def _read_csv(path: Path, data: bytes, wanted: Collection[str]) -> Table:
             blocks.append((frame, lines))
     _check_size(path, rows, len(names))
     frame, lines = pl.concat(frame for frame, _ in blocks), np.concatenate([lines for _, lines in blocks])
-    if rows > 1 and fold(last := frame[-1, 0]).rstrip(":") in _TOTALS:
-        raise InputError(f"Line {lines[-1]} of {path} begins {last!r}, so it sums up the other rows. Remove it.")
+    if rows > 1 and spelling.starts_with_units(frame):
+        frame, lines = frame[1:], lines[1:]
+    if (row := summary_row(frame)) is not None:
+        label = frame[row, 0]
+        raise InputError(f"Line {lines[row]} of {path} begins {label!r}, so it sums up the other rows. Remove it.")
     return Table(path, names, frame.get_columns(), lines, layout.separator == ";" and len(names) > 1)
 
 

@@ -12,6 +12,8 @@ _PLACEHOLDERS = ["none", "nil", "missing", "unknown", ".", "-", "--", "\u2013", 
 _TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _GAPS = " '\u2019\u00a0\u202f"  # between thousands
 _GLANCE = 200  # rows
+_NO_VALUE = re.compile(r"[-\u2013\u2014]+|[(\[]([^\d\s]|10\^|1/).*[)\]]")
+_UNIT = re.compile(r"(?i)(?!inf|#\w|.* [0-9.,]+$)([^-+<>~.,\d]|10\^|1/).*")
 _PLAIN_NUMBER = re.compile(r"\+?(-?)0*([0-9]+)(?!,[0-9]{3}$)(?:[.,]([0-9]*?)0*)?")
 
 
@@ -29,7 +31,7 @@ def parse(text: pl.Series, mark: str) -> tuple[pl.Series, pl.Series]:
         # The usual column, several times faster.
         return plain, text.str.contains(r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$").fill_null(False)
     distinct = text.drop_nulls().unique()
-    spelt = distinct.str.to_lowercase().str.replace("\u2212", "-", literal=True).replace(_TRUTHS)
+    spelt = _without_accounting(distinct).str.to_lowercase().replace(_TRUTHS)
     first, second = _read(spelt, mark), _read(spelt, "," if mark == "." else ".")
     places = text.replace_strict(distinct, pl.int_range(len(distinct), eager=True), default=None, return_dtype=pl.Int64)
     return first.fill_null(second).gather(places), (first != second).gather(places).fill_null(False)
@@ -57,8 +59,22 @@ def starts_with_fractions(column: pl.Series) -> bool:
     return bool((values != values.round()).any())
 
 
+def starts_with_units(frame: pl.DataFrame) -> bool:
+    """Whether the first row has only dashes, units in brackets, and words above numbers."""
+    cells = [(cell.strip(), column) for cell, column in zip(frame.row(0), frame, strict=True) if cell.strip()]
+    words = [(cell, column) for cell, column in cells if not _NO_VALUE.fullmatch(cell)]
+    # One word alone may be a spoilt number.
+    return len(cells) > 1 and all(_is_unit(cell, column.slice(1, _GLANCE)) for cell, column in words)
+
+
+def failed_formulas(text: pl.Series) -> pl.Series:
+    """Such as #DIV/0!, in any language."""
+    return text.str.contains(r"^(#[\p{Lu}/0\u00a1\u00bf]{3,}[!?]|#{4,}|Err:5[0-9]{2})$").fill_null(False)
+
+
 def decimal_marks(text: pl.Series) -> set[str]:
     """The marks that some value shows to be decimal."""
+    text = _without_accounting(text)
     point, comma = _fits(text, "."), _fits(text, ",")
     return {mark for mark, shown in ((".", point & ~comma), (",", comma & ~point)) if shown.any()}
 
@@ -70,6 +86,26 @@ def label_of(text: str) -> str:
         sign, whole, fraction = number.groups()
         return f"{sign}{whole}.{fraction or ''}".removesuffix(".")
     return _TRUTHS.get(folded, folded)
+
+
+def _is_unit(cell: str, below: pl.Series) -> bool:
+    word, below = without_placeholders(tidy(pl.Series([cell]))), without_placeholders(tidy(below)).drop_nulls()
+    if not _UNIT.fullmatch(cell) or word.has_nulls() or parse(word, ".")[0].count():
+        return False
+    return 0 < len(below) == parse(below, ".")[0].count()
+
+
+def _without_accounting(text: pl.Series) -> pl.Series:
+    """With no currency sign if there is only one, and with a plain minus for (5.00) and 5.00-."""
+    if not text.str.contains(r"[\p{Sc}(\u2212]|[0-9]-$").any():
+        return text
+    text = text.str.replace("\u2212", "-", literal=True)
+    if text.str.extract(r"(\p{Sc})").drop_nulls().n_unique() == 1:
+        text = text.str.replace(r"^\p{Sc}\s*-$|^-\s*\p{Sc}$", "0")  # as a spreadsheet shows a zero amount
+        text = text.str.replace(r"^([-+(]?)\s*\p{Sc}\s*|\s*\p{Sc}(\)?)$", "${1}${2}")
+    if text.str.contains("^-[0-9.,]").any():  # then brackets mean something else
+        return text
+    return text.str.replace(r"^\((.+)\)$|^(.*[.,][0-9]+)-$", "-${1}${2}")
 
 
 def _read(text: pl.Series, mark: str) -> pl.Series:
