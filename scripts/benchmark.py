@@ -7,6 +7,7 @@ TABLES = {
     "targets": "seconds a round against Flower's SecAgg+, over several turns",
     "flower": "the same in one turn, on both chains and with and without batching",
     "scale": "time, gas, bytes and memory as peers and models grow",
+    "trees": "boosting beside XGBoost, in speed and in accuracy",
     "commands": "every command and API call, on small and large inputs",
 }
 

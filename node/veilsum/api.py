@@ -25,7 +25,7 @@ from veilsum.commands.governing import Deposit, Withdrawal, fund, leave, start, 
 from veilsum.commands.join import Joined, invite, join
 from veilsum.commands.keys import address, auditor_code, make_key
 from veilsum.commands.peer import PeerResult, peer
-from veilsum.commands.predict import coefficients, estimator, predict, predict_smoothed
+from veilsum.commands.predict import coefficients, estimator, predict, predict_smoothed, summary
 from veilsum.commands.probe import probe
 from veilsum.commands.services import relay, run_testnet
 from veilsum.commands.simulate import simulate
@@ -36,6 +36,7 @@ from veilsum.simulation.comparing.results import Comparison, Line, Spread
 from veilsum.simulation.probes.catalogue import CanaryAudit, Leak, ProbeReport
 from veilsum.simulation.results import PeerReport, RoundReport, Simulation
 from veilsum.tables.fit import Coefficient, Fit
+from veilsum.tables.summary import Summary
 from veilsum.trainers.gain import Gain
 from veilsum_aggregator.jobs.evaluation import Evaluation
 
@@ -74,6 +75,7 @@ __all__ = [
     "Spread",
     "Statement",
     "Status",
+    "Summary",
     "Tally",
     "VeilsumError",
     "Withdrawal",
@@ -103,6 +105,7 @@ __all__ = [
     "simulate",
     "start",
     "status",
+    "summary",
     "vote",
     "withdraw",
 ]

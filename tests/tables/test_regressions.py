@@ -13,9 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
 from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
 
 from consortium import make_members
 from federations import dropping, final_state, finished, topic_of, veilsum
+from tables.pooled import fair, fitted, training_rows, workload_of
 from veilsum import api
 from veilsum.api import InputError, RunError
 from veilsum.commands.simulate import load, set_up
@@ -24,26 +26,13 @@ from veilsum.testnet.local import local_testnet
 from veilsum_aggregator.encoding.census import Category, census_part, decode_census, encode_census
 from veilsum_aggregator.encoding.wide import Wide
 from veilsum_aggregator.jobs import survey
-from veilsum_aggregator.jobs.regression import MOST_COEFFICIENTS, RegressionJob, sums_for
+from veilsum_aggregator.jobs.regression import MOST_COEFFICIENTS, RegressionJob
 from veilsum_aggregator.jobs.scaling import moments_part
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.messages import Topic
 from veilsum_aggregator.model.plan import Plan
+from veilsum_aggregator.model.state import State
 from veilsum_aggregator.veils.shares import MAX_LEAK, leak
-
-
-def workload_of(tmp_path, frame, split="sizes:1:2:4:8:16", peers=5, **given):
-    frame.to_csv(path := tmp_path / "table.csv", index=False)
-    return load(set_up(None, peers, None, path, None, split, [], [given], "anvil", 0), print)[0]
-
-
-def fitted(workload):
-    return Regression(chainless.run(workload, workload.trainers)[-1].after.arrays)
-
-
-def training_rows(frame):
-    """Those that a simulation with seed 0 does not hold out."""
-    return frame.iloc[np.random.default_rng(0).permutation(len(frame))[round(len(frame) / 5) :]]
 
 
 def assert_matches(fit, theirs, names=str):
@@ -59,8 +48,7 @@ def assert_matches(fit, theirs, names=str):
 
 @pytest.fixture(scope="module")
 def affairs():
-    frame = sm.datasets.fair.load_pandas().data
-    return frame.assign(affairs=(frame.affairs > 0).astype(int))
+    return fair()
 
 
 def test_least_squares_matches_with_columns_ten_orders_of_magnitude_apart(tmp_path):
@@ -109,6 +97,18 @@ def test_a_ridge_and_balanced_classes_match_scikit_learn_and_claim_no_errors(tmp
         [own.coefficient for own in fit.coefficients[1:]], theirs.coef_[0] / inputs.std(ddof=0), 1e-5
     )
     assert {own.p_value for own in fit.coefficients} == {None}
+
+
+@pytest.mark.parametrize(("target", "weights"), [("affairs", {1: 7}), ("religious", {})])
+def test_a_support_vector_machine_matches_scikit_learn(tmp_path, affairs, target, weights):
+    given = {"class_weights": [f"{name}:{weight}" for name, weight in weights.items()], "ridge": 20}
+    fit = fitted(workload_of(tmp_path, affairs, "shards:1", job="svm", target=target, **given)).fit()
+    inputs = (rows := training_rows(affairs))[[own.term for own in fit.coefficients[1:9]]]
+    theirs = LinearSVC(C=1 / 20, class_weight=weights or None, intercept_scaling=100, tol=1e-12)
+    theirs.fit((inputs - inputs.mean()) / inputs.std(ddof=0), rows[target])
+    ours = np.array([own.coefficient for own in fit.coefficients]).reshape(-1, 9)[:, 1:]
+    assert fit.converged
+    np.testing.assert_allclose(ours * inputs.std(ddof=0).to_numpy(), theirs.coef_, atol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -191,12 +191,12 @@ def test_promise_a_peer_whose_rows_have_changed_sends_no_second_sum(tmp_path, lo
         shorter.contribute(last.before, last.plan, last.memories[0])
 
 
-@pytest.mark.parametrize("lacking", ["means", "terms", "status"])
+@pytest.mark.parametrize("lacking", ["means", "terms", "coefficients"])
 def test_a_damaged_model_is_refused(tmp_path, loans, lacking):
     arrays = fitted(workload_of(tmp_path, loans, job="linear", target="loss")).arrays
     save_file({name: array for name, array in arrays.items() if name != lacking}, model := tmp_path / "m.safetensors")
     for use in (api.coefficients, api.estimator, lambda model: api.predict(model, tmp_path / "table.csv")):
-        with pytest.raises(InputError, match=r"do not fit together|not a regression"):
+        with pytest.raises(InputError, match=r"do not fit together|is no result"):
             use(model)
 
 
@@ -248,7 +248,7 @@ def test_real_peers_fit_it_and_the_commands_and_scikit_learn_use_the_file(tmp_pa
         api.predict(model, new, output=new)
 
 
-@pytest.mark.parametrize(("data", "job"), [("diabetes", "linear"), ("wine", "logistic")])
+@pytest.mark.parametrize(("data", "job"), [("diabetes", "linear"), ("wine", "logistic"), ("wine", "svm")])
 def test_an_estimator_predicts_as_the_model_does(data, job):
     workload = load(set_up(None, 5, None, data, None, "iid", [], [{"job": job, "ridge": 1}], "anvil", 0), print)[0]
     fit, cells = fitted(workload), workload.test.cells
@@ -263,11 +263,11 @@ def test_an_estimator_predicts_as_the_model_does(data, job):
         ({"job": "logistic", "lr": 1}, "takes no lr"),
         ({"job": "linear", "rounds": 3}, "takes no rounds"),
         ({"ridge": 1}, "job=train takes no ridge"),
-        ({"job": "logistic", "dp.epsilon": 1}, "opens exact sums"),
+        ({"job": "logistic", "dp.epsilon": 1}, "cannot come from"),
         ({"job": "logistic", "rule": "median"}, "would do nothing"),
         ({"job": "logistic", "admission": "open"}, "any stranger"),
-        ({"job": "linear"}, "is classes"),
-        ({"job": "logistic", "target": "y"}, "takes your own table"),
+        ({"job": "linear", "classes": list(range(10))}, "is classes"),
+        ({"job": "logistic", "target": "y"}, "has no column"),
     ],
 )
 def test_settings_that_do_not_fit_are_refused(given, message):
@@ -299,7 +299,11 @@ def test_the_widest_table_is_still_hidden():
     shape = survey.Shape(survey.MOST_NUMBERS, survey.MOST_TEXTS, 100)
     terms = survey.Terms(10**6, (), tuple(range(MOST_COEFFICIENTS - 1)), (), (), ())
     origin = survey.first_state(shape, {}, b"")
-    plans = survey.SurveyJob(None).plan(origin), Plan((moments_part(origin),)), Plan((sums_for(terms).part,))
+    plans = (
+        survey.SurveyJob(None).plan(origin),
+        Plan((moments_part(origin),)),
+        RegressionJob(0, False).plan(State({"terms": survey.as_text(terms)})),
+    )
     assert max(map(leak, plans)) <= MAX_LEAK
 
 

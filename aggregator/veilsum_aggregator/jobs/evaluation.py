@@ -16,7 +16,7 @@ from veilsum_aggregator.model.plan import Part, Plan, Vectors
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
 
-_SCORECARD, _EVALUATION, _CLOSING, _STOPPED, _BEST = "scorecard", "evaluation", "closing", "stopped", "best"  # facts
+_SCORECARD, EVALUATION, _CLOSING, _STOPPED, _BEST = "scorecard", "evaluation", "closing", "stopped", "best"  # facts
 _COUNTED = "counted"  # a fact: classes have been counted before
 _BEST_ARRAYS = ".best."
 VERDICT = Part("held_out.verdict", 2, bound=1, one_hot=True, tallied=True)  # better than the best so far, or not
@@ -30,7 +30,7 @@ class Evaluation(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, state: State) -> "Evaluation | None":
-        return msgspec.convert(state.facts[_EVALUATION], cls) if _EVALUATION in state.facts else None
+        return msgspec.convert(state.facts[EVALUATION], cls) if EVALUATION in state.facts else None
 
     def __str__(self) -> str:
         metrics = "  ".join(f"{name} {value:#.4g}" for name, value in self.metrics.items()) or "no results"
@@ -85,7 +85,7 @@ class EvaluatedJob:
         steps = state.facts.get(_STOPPED, TrainingFacts.of(state).steps)
         evaluation = Evaluation(steps, *scorecard_of(state).read(total), final=is_closing(state))
         after = state if evaluation.final else self.job.advance(state, plan, total)
-        after = State(after.arrays, {**after.facts, _EVALUATION: msgspec.to_builtins(evaluation), _CLOSING: False})
+        after = State(after.arrays, {**after.facts, EVALUATION: msgspec.to_builtins(evaluation), _CLOSING: False})
         return self._watched(state, after, steps, total) if self.patience and not evaluation.final else after
 
     def _watched(self, state: State, after: State, steps: int, total: Vectors) -> State:

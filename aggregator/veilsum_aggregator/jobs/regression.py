@@ -1,22 +1,22 @@
-"""`job = "linear"` and `"logistic"`: Newton's method, on the summed loss, slope and curvature of all rows.
+"""`job = "linear"`, `"logistic"` and `"svm"`: Newton's method, on the summed loss, slope and curvature of all rows.
 
-Least squares takes one step. The weights are those of standardised terms, with a row for each class but the first.
+Least squares takes one step. The weights are those of standardised terms, with a row for each class but the first. A
+support vector machine with more than two classes sets each against all others, and has a row for each.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from math import fsum
+from math import fsum, sqrt
 
 import numpy as np
-from numpy.typing import NDArray
 
-from veilsum_aggregator.encoding.wide import Wide
+from veilsum_aggregator.encoding.wide import Floats, Wide
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
-from veilsum_aggregator.jobs.survey import FEWEST_ROWS, Terms
-from veilsum_aggregator.model.plan import Plan, Vectors
+from veilsum_aggregator.jobs.summing import STEEPEST, SummingJob, kind_of
+from veilsum_aggregator.jobs.survey import CLASS_WEIGHTS, FEWEST_ROWS, Terms, class_weights
 from veilsum_aggregator.model.state import Arrays, State
 
-Floats = NDArray[np.float64]
 COEFFICIENTS, ERRORS, DEPENDENT, STATUS = "coefficients", "errors", "dependent", "status"  # arrays
 MOST_COEFFICIENTS = 400
 _LAST, _LAST_LOSS, _LAST_FALL = ".last", ".last_loss", ".last_fall"
@@ -35,57 +35,61 @@ class Status(IntEnum):
     EXACT = 3
 
 
-def sums_for(terms: Terms) -> Wide:
-    """The loss, its slope, and the upper triangle of its curvature."""
-    count = outputs_of(terms) * terms.width
-    return Wide("sums", 1 + count + count * (count + 1) // 2, 6, 6)
-
-
-def outputs_of(terms: Terms) -> int:
-    return max(len(terms.classes) - 1, 1)
-
-
 def coefficients_in(arrays: Arrays) -> Floats:
-    terms = Terms.of(arrays)
-    return arrays.get(COEFFICIENTS, np.zeros((outputs_of(terms), terms.width)))
+    classes = len((terms := Terms.of(arrays)).classes)
+    outputs = classes if classes > 2 and kind_of(arrays) == "svm" else max(classes - 1, 1)
+    return arrays.get(COEFFICIENTS, np.zeros((outputs, terms.width)))
 
 
-def obstacle_in(terms: Terms) -> str | None:
-    """Why no sum is opened, with the remedy."""
-    if (count := outputs_of(terms) * terms.width) > MOST_COEFFICIENTS:
-        return f"it would have {count:,} coefficients, and the limit is {MOST_COEFFICIENTS}. Ignore some columns"
-    if terms.width == 1 or not terms.target_varies:
-        return f"in the target, or in every other column, under {FEWEST_ROWS} rows differ from the rest. Bring more"
-    if terms.rows < max(2 * terms.width, FEWEST_ROWS):
-        return (
-            f"the sums of {terms.rows} rows with {terms.width} terms would show the rows. Bring more, or ignore columns"
-        )
-    if min(terms.classes, default=FEWEST_ROWS) < FEWEST_ROWS:
-        return f"a class has under {FEWEST_ROWS} rows, which its sums would show. Bring more, or merge it with another"
-    return None
+def usual_square(terms: Terms) -> int:
+    """A row's squared length. Under privacy, a longer row counts for less."""
+    return 1 + len(terms.numbers) + len(terms.levels)
 
 
 @dataclass(frozen=True)
-class RegressionJob:
+class RegressionJob(SummingJob):
     ridge: float
-    is_weighted: bool
+    balanced: bool
 
-    def plan(self, state: State) -> Plan | None:
+    def obstacle(self, state: State) -> str | None:
         terms = Terms.of(state.arrays)
-        return None if state.arrays.get(STATUS) or obstacle_in(terms) else Plan((sums_for(terms).part,))
+        if (count := coefficients_in(state.arrays).size) > MOST_COEFFICIENTS:
+            return f"it would have {count:,} coefficients, and the limit is {MOST_COEFFICIENTS}. Ignore some columns"
+        if self.noise:
+            return None
+        if terms.width == 1 or not terms.target_varies:
+            return f"in the target, or in every other column, under {FEWEST_ROWS} rows differ from the rest. Bring more"
+        if terms.rows < max(2 * terms.width, FEWEST_ROWS):
+            return f"the sums of {terms.rows} rows with {terms.width} terms would show the rows. Bring more"
+        if min(terms.classes, default=FEWEST_ROWS) < FEWEST_ROWS:
+            return f"a class has under {FEWEST_ROWS} rows, which its sums would show. Bring more, or merge two classes"
+        return None
 
-    def advance(self, state: State, plan: Plan, total: Vectors) -> State:
+    def sums(self, state: State) -> list[Wide]:
+        """The loss, its slope, and the upper triangle of its curvature."""
+        if state.arrays.get(STATUS):
+            return []
+        weights, square = coefficients_in(state.arrays), usual_square(Terms.of(state.arrays))
+        slope, bend = {"svm": (STEEPEST, 2), "logistic": (1, 1 / 4)}.get(kind_of(state.arrays), (STEEPEST, 1))
+        heaviest = max(class_weights(state.arrays, balanced=self.balanced), default=1)
+        reach = heaviest * len(weights) * sqrt(slope * slope * square + bend * bend * square * square)
+        return [Wide("sums", 1 + weights.size + weights.size * (weights.size + 1) // 2, 6, 6, reach)]
+
+    def after(self, state: State, totals: Mapping[str, Floats], noise: Mapping[str, float]) -> Arrays:
         terms, before = Terms.of(state.arrays), coefficients_in(state.arrays)
-        sums, weights = sums_for(terms).decode(total[plan.parts[0].name]), before.ravel()
+        sums, weights = totals["sums"], before.ravel()
         penalty = self.ridge * (np.arange(len(weights)) % terms.width > 0)  # not on an intercept
         loss = sums[0] + fsum(penalty * weights * weights) / 2
-        facts = {**state.facts, "steps": state.facts["steps"] + 1}
         if _LAST in state.arrays and not loss <= state.arrays[_LAST_LOSS] + _SETTLED * (1 + abs(loss)):
-            return State({**state.arrays, COEFFICIENTS: (before + state.arrays[_LAST]) / 2}, facts)  # it overshot
+            return {**state.arrays, COEFFICIENTS: (before + state.arrays[_LAST]) / 2}  # it overshot
 
         slope, curvature = sums[1 : 1 + len(weights)] + penalty * weights, np.zeros((len(weights),) * 2)
         upper = np.triu_indices(len(weights))
         curvature[upper] = curvature.T[upper] = sums[1 + len(weights) :]
+        if self.noise:  # the damping outweighs the noise's largest eigenvalue, so each step goes downhill
+            damping = penalty + 2 * sqrt(len(weights)) * noise["sums"]
+            step = _solved(curvature + np.diag(damping), -slope)[1].reshape(before.shape)
+            return {**state.arrays, COEFFICIENTS: before + step, STATUS: np.array(Status.FITTING, np.int64)}
         inverse, step = _solved(curvature + np.diag(penalty), -slope)
         fall, dependent, variance = -fsum(slope * step), inverse.diagonal() == 0, 1.0
         if terms.classes:
@@ -97,9 +101,9 @@ class RegressionJob:
         arrays = {COEFFICIENTS: before + step.reshape(before.shape), STATUS: np.array(status, np.int64)}
         arrays |= {DEPENDENT: dependent.reshape(before.shape).astype(np.int64), _LAST_FALL: np.array(fall)}
         # The inverse curvature is the covariance only of a plain fit that has come to rest.
-        if status == Status.CONVERGED and not (self.ridge or self.is_weighted):
+        if status == Status.CONVERGED and not (self.ridge or self.balanced or CLASS_WEIGHTS in state.arrays):
             arrays[ERRORS] = _errors(inverse * variance, terms, state.arrays)
-        return State({**state.arrays, **arrays, _LAST: before, _LAST_LOSS: np.array(loss)}, facts)
+        return {**state.arrays, **arrays, _LAST: before, _LAST_LOSS: np.array(loss)}
 
     def _status(self, loss: float, fall: float, last_fall: float, *, is_still: bool) -> Status:
         """Where some rows are separated, the loss settles while the weights go on growing."""

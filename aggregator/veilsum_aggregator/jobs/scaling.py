@@ -24,6 +24,7 @@ _ROW_BITS = 24
 _FRACTION_BITS = 1126  # every float64 is a 53-bit integer times 2**-1126 or more
 _VALUE_BITS = _FRACTION_BITS + 1024
 _WIDTHS = tuple((power * _VALUE_BITS + _ROW_BITS + 7) // 8 for power in range(3))
+MOMENT_BYTES = sum(_WIDTHS)  # of one column
 _PIECE_BITS = 18  # three make a mantissa, and 2**24 rows of their products fit an int64
 
 
@@ -63,12 +64,12 @@ class ScalingJob:
 
 
 def moments_part(state: State) -> Part:
-    length = len(state.arrays[MEANS]) * sum(_WIDTHS)
+    length = len(state.arrays[MEANS]) * MOMENT_BYTES
     return Part(_PART, length, (math.isqrt(length) + 1) << 8)
 
 
 def scaled_by(state: State, total: Vectors) -> State:
-    means, spreads = zip(*map(_mean_and_spread, total[_PART].reshape(-1, sum(_WIDTHS))), strict=True)
+    means, spreads = zip(*map(mean_and_spread, total[_PART].reshape(-1, MOMENT_BYTES)), strict=True)
     return as_scaled(State({**state.arrays, MEANS: np.array(means), SPREADS: np.array(spreads)}, state.facts))
 
 
@@ -88,7 +89,7 @@ def _moments(values: NDArray[np.float64]) -> tuple[int, int, int]:
     return len(values), total, squares
 
 
-def _mean_and_spread(limbs: Integers) -> tuple[float, float]:
+def mean_and_spread(limbs: Integers) -> tuple[float, float]:
     count, total, squares = (
         sum(limb << (8 * place) for place, limb in enumerate(part.tolist()) if limb)
         for part in np.split(limbs, list(accumulate(_WIDTHS[:-1])))

@@ -1,6 +1,6 @@
 """Two preparatory rounds that agree a table's terms, and then their scaling.
 
-A regression's sums hold the total of all rows that have a term, so a term that few rows have would show them, and is
+A job's sums hold the total of all rows that have a term, so a term that few rows have would show them, and is
 left out before any value is summed. The first round's trainers are those of all later ones (promise 5).
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from veilsum_aggregator.encoding.census import census_part, decode_census
-from veilsum_aggregator.encoding.wide import Wide
+from veilsum_aggregator.encoding.wide import Floats, Wide
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS, as_scaled, moments_part, needs_scaling, scaled_by
 from veilsum_aggregator.model.interfaces import Job
 from veilsum_aggregator.model.plan import Plan, Vectors
@@ -22,11 +22,11 @@ from veilsum_aggregator.model.wire import MalformedError
 FEWEST_ROWS = 10  # that have a term
 MOST_NUMBERS, MOST_TEXTS = 300, 40  # columns. With more, the masks could not hide the survey.
 HASH_BITS = 16  # of each number. Where nearly all rows have one value, nearly all agree on every bit.
-CENSUS, _TERMS = "census", "terms"
+CENSUS, TERMS, CLASS_WEIGHTS = "census", "terms", "class_weights"
 
 
 class Shape(msgspec.Struct, frozen=True):
-    """Of a table: its columns of each kind, and the target's classes."""
+    """Of a table: its columns of each kind, and the target's classes. With no target, all rows are of one."""
 
     numbers: int
     texts: int
@@ -46,7 +46,7 @@ class Shape(msgspec.Struct, frozen=True):
 class Terms(msgspec.Struct, frozen=True):
     """After the intercept, in this order. Columns are known by their places."""
 
-    rows: int
+    rows: int  # 0 where the charter declares the terms, and nothing is counted
     classes: tuple[int, ...]  # the rows of each
     numbers: tuple[int, ...]
     flags: tuple[int, ...]  # for a missing number
@@ -57,9 +57,9 @@ class Terms(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, arrays: Arrays) -> "Terms":
         try:
-            return msgspec.json.decode(text_in(arrays[_TERMS]), type=cls)
+            return msgspec.json.decode(text_in(arrays[TERMS]), type=cls)
         except (KeyError, msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise MalformedError(f"the regression has no terms: {error}") from error
+            raise MalformedError(f"the model has no terms: {error}") from error
 
     @property
     def width(self) -> int:
@@ -73,6 +73,13 @@ def as_text(value: object) -> NDArray[np.int64]:
 
 def text_in(array: NDArray[Any]) -> bytes:
     return array.astype(np.uint8).tobytes()
+
+
+def class_weights(arrays: Arrays, *, balanced: bool) -> Floats:
+    """What a row of each class counts for."""
+    counts = np.maximum(Terms.of(arrays).classes, 1)
+    given = np.abs(arrays.get(CLASS_WEIGHTS, np.ones(len(counts))))
+    return np.asarray(counts.sum() / (len(counts) * counts) if balanced else given)
 
 
 def first_state(shape: Shape, described: Arrays, salt: bytes) -> State:
@@ -91,12 +98,13 @@ def shape_of(state: State) -> Shape:
 
 
 def is_surveyed(state: State) -> bool:
-    return _TERMS in state.arrays
+    return TERMS in state.arrays
 
 
 @dataclass(frozen=True)
 class SurveyJob:
     then: Job
+    fewest: int = FEWEST_ROWS
 
     def plan(self, state: State) -> Plan | None:
         if not is_surveyed(state):
@@ -110,19 +118,19 @@ class SurveyJob:
     def advance(self, state: State, plan: Plan, total: Vectors) -> State:
         if is_surveyed(state):
             return scaled_by(state, total) if needs_scaling(state) else self.then.advance(state, plan, total)
-        after = State({**state.arrays, _TERMS: as_text(_terms_of(shape_of(state), total))}, state.facts)
+        after = State({**state.arrays, TERMS: as_text(_terms_of(shape_of(state), total, self.fewest))}, state.facts)
         return after if shape_of(state).scaled else as_scaled(after)
 
 
-def _terms_of(shape: Shape, total: Vectors) -> Terms:
+def _terms_of(shape: Shape, total: Vectors, fewest: int) -> Terms:
     tally = np.maximum(shape.tally.decode(total[shape.tally.name]), 0).astype(np.int64)
     rows, classes = int(tally[0]), tally[1 : 1 + shape.classes].tolist()
     missing, *bits = tally[1 + shape.classes :].reshape(1 + HASH_BITS, shape.scaled)
     present = rows - missing
-    varies = np.minimum(bits, present - bits).max(axis=0) >= FEWEST_ROWS
+    varies = np.minimum(bits, present - bits).max(axis=0) >= fewest
     levels, merged = [], []
     for counts in map(decode_census, total[CENSUS].reshape(shape.texts, -1)) if shape.texts else ():
-        common = sorted((c for c in counts if counts[c] >= FEWEST_ROWS), key=lambda c: (c.name, c.code))
+        common = sorted((c for c in counts if counts[c] >= fewest), key=lambda c: (c.name, c.code))
         reference = max(common, key=counts.__getitem__, default=None)
         levels.append(tuple((c.code.hex(), c.name) for c in sorted(common, key=lambda c: c != reference)))
         merged.append(max(rows - sum(counts[category] for category in common), 0))
@@ -130,7 +138,7 @@ def _terms_of(shape: Shape, total: Vectors) -> Terms:
         rows,
         tuple(classes),
         tuple(np.flatnonzero(varies[: shape.numbers]).tolist()),
-        tuple(np.flatnonzero(np.minimum(missing, present)[: shape.numbers] >= FEWEST_ROWS).tolist()),
+        tuple(np.flatnonzero(np.minimum(missing, present)[: shape.numbers] >= fewest).tolist()),
         tuple(levels),
         tuple(merged),
         bool(shape.classes or varies[-1]),

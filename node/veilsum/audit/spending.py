@@ -45,5 +45,7 @@ def _recomputed(claim: Budget | None, charter: Charter, member: Member) -> float
     """A peer may have paid for an update that never reached the chain, so it may claim more rounds, but not fewer."""
     if claim is None or charter.noises_sum:
         return Budget.for_count(charter, 1).epsilon_after(charter, member.models_trained)
+    if charter.sums_rows:  # a round that is repeated gets the same noisy sums again
+        return claim.epsilon_after(charter, max(claim.rounds, member.models_trained))
     free = member.first_model_updates if charter.dp_level == "local" else 0  # they only calibrate, with no data
     return claim.paced(charter).epsilon_after(charter, max(claim.rounds, member.updates - free))

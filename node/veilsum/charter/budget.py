@@ -37,9 +37,12 @@ class Budget(msgspec.Struct, frozen=True):
 
     @classmethod
     def for_count(cls, charter: Charter, noisy_rows: int, own_epsilon: float | None = None) -> "Budget":
-        """Only the level of records takes any notice of the count."""
+        """Only training at the level of records takes any notice of the count."""
         if charter.dp_level == "peer":
             return cls(1, 1.0, 1, charter.dp_noise)
+        if charter.sums_rows:
+            budget = cls(1, 1.0, 1, MOST_NOISE)
+            return budget if charter.job == "frequency" else budget.sized_for(charter, charter.rounds, own_epsilon)
         own_count = count_price(charter, own_epsilon) if own_epsilon else None
         budget = cls(noisy_rows if charter.dp_level == "record" else 1, 1.0, 1, MOST_NOISE, count_epsilon=own_count)
         rounds = charter.rounds + math.ceil(charter.rounds / _ROUNDS_FOR_A_SPARE)  # spare ones make up for void ones
@@ -68,7 +71,9 @@ class Budget(msgspec.Struct, frozen=True):
 
     def epsilon_after(self, charter: Charter, rounds: int) -> float:
         noise, delta = self.noise, charter.dp_delta
-        if charter.dp_level != "record":
+        if charter.job == "frequency":
+            return rounds * _allowed(charter, None)
+        if charter.dp_level != "record" or charter.sums_rows:
             return epsilon_of_gaussians(noise, rounds, delta * (1 - MASKS_SHARE) if charter.noises_sum else delta)
         outright = self._count_epsilon(charter) + self.curvature_epsilon(charter)
         if charter.dp_method == "sgd":
@@ -101,7 +106,7 @@ def count_price(charter: Charter, own_epsilon: float | None) -> float:
 
 
 def _takes_steps(charter: Charter) -> bool:
-    return charter.dp_level == "record" and charter.dp_method == "sgd"
+    return charter.dp_level == "record" and charter.dp_method == "sgd" and not charter.sums_rows
 
 
 def _allowed(charter: Charter, own_epsilon: float | None) -> float:

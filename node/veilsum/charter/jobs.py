@@ -4,18 +4,17 @@ from pathlib import Path
 
 from veilsum.charter.budget import MASKS_SHARE
 from veilsum.charter.compression import compression_of
-from veilsum.charter.settings import NORMALISED, REGRESSIONS, UNMEASURED, Charter
+from veilsum.charter.settings import NORMALISED, UNMEASURED, Charter
+from veilsum.charter.table_jobs import table_job_of, table_rounds
 from veilsum.charter.task_file import own_server
 from veilsum_aggregator.jobs.crfl import CrflJob
 from veilsum_aggregator.jobs.cyclic import CyclicJob
 from veilsum_aggregator.jobs.drift import ScaffoldJob, SvrgJob
 from veilsum_aggregator.jobs.evaluation import EvaluatedJob
 from veilsum_aggregator.jobs.noisy import NoisyJob
-from veilsum_aggregator.jobs.regression import RegressionJob
 from veilsum_aggregator.jobs.scaling import MEANS, ScalingJob, needs_scaling
 from veilsum_aggregator.jobs.servers import Server, ServerAdam, ServerMomentum, ServerYogi
 from veilsum_aggregator.jobs.stats import StatsJob
-from veilsum_aggregator.jobs.survey import SurveyJob, shape_of
 from veilsum_aggregator.jobs.training import TrainingJob
 from veilsum_aggregator.jobs.veto import VetoJob
 from veilsum_aggregator.model.interfaces import Job
@@ -27,10 +26,10 @@ _JOBS = {"scaffold": ScaffoldJob, "fedsvrg": SvrgJob, "cyclic": CyclicJob}
 
 
 def job_of(charter: Charter, origin: State, task: Path | None = None) -> Job:
+    if charter.sums_rows:
+        return table_job_of(charter)
     if charter.job == "stats":
         return StatsJob()
-    if charter.job in REGRESSIONS:
-        return SurveyJob(RegressionJob(charter.ridge, charter.balanced))
     job = _training_job(charter, origin, _server_of(charter, task), scrutinised=charter.rule not in UNMEASURED)
     if charter.crfl_clip or charter.crfl_noise:
         job = CrflJob(job, charter.crfl_clip, charter.crfl_noise, charter.rounds)
@@ -52,8 +51,8 @@ def appraiser_of(charter: Charter, origin: State) -> Appraiser | None:
 
 def chain_rounds(charter: Charter, origin: State) -> int:
     """How many rounds the contract must finalise, with those that train nothing: scaling, calibration, evaluation."""
-    if charter.job in REGRESSIONS:
-        return charter.rounds + 1 + bool(shape_of(origin).scaled)
+    if charter.sums_rows:
+        return table_rounds(charter, origin)
     calibrations = 0 if charter.job != "train" or charter.noises_sum else 1 + (charter.algorithm == "fedsvrg")
     return charter.rounds + _is_scaled(charter, origin) + calibrations + charter.evaluate
 

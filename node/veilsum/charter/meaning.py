@@ -8,7 +8,8 @@ from veilsum.charter.methods import SUCCESSORS_READ
 from veilsum.charter.privacy import promise_of
 from veilsum.charter.refusals import require_workable_model
 from veilsum.charter.rules import opened_by, rule_of
-from veilsum.charter.settings import BLENDED, REGRESSIONS, Charter
+from veilsum.charter.settings import BLENDED, Charter
+from veilsum.charter.table_jobs import exposure_of
 from veilsum.charter.task_file import own_rule, own_server, rehearse_rule, rehearse_server
 from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.jobs.training import weights_in
@@ -43,8 +44,8 @@ def guarantee_of(charter: Charter, origin: State | None = None) -> str:
         promises.append(f"The model is too short for scores, so {left}, and all trainers are paid alike.")
     elif charter.job == "train":
         promises.append(f"The rule, {charter.rule}, shows the members {opened_by(charter)}.")
-    elif charter.job in REGRESSIONS:
-        promises.append("The sums take each peer's word, and every peer of the first round must stay to the end.")
+    elif charter.sums_rows:
+        promises.append(exposure_of(charter))
     if method_of(charter) == "top-k":
         promises.append("With top-k, a sum shows the members each value that only one peer sent.")
     if charter.veto:

@@ -72,7 +72,9 @@ def why_not_retrainable(charter: Charter) -> str | None:
     if charter.version < 3:
         return "its charter is of an earlier version, which does not provide for that"
     if charter.job != "train":
-        return f"job={charter.job} opens exact sums, and a second set of them would show the withdrawn rows"
+        return (
+            f"job={charter.job} sums the same rows throughout, and a second set of them would show the withdrawn rows"
+        )
     return "its members' privacy budgets cannot pay for the rounds twice" if charter.dp_epsilon else None
 
 

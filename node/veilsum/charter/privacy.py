@@ -53,6 +53,8 @@ def with_privacy(charter: Charter, given: Collection[str], members: int | None) 
 
 def promise_of(charter: Charter) -> str:
     terms = f"is private with epsilon {charter.dp_epsilon:g} and delta {charter.dp_delta:g}"
+    if charter.job == "frequency":
+        return f"Each row's value is randomised by itself, and is private with epsilon {charter.dp_epsilon:g}."
     if charter.dp_level == "record":
         return f"Each row {terms}."
     if charter.dp_level == "local":

@@ -10,12 +10,12 @@ from typing import get_args
 import msgspec
 
 from veilsum.charter.compression import require_workable_compression, spelled, written_out
+from veilsum.charter.declarations import scalings_in
 from veilsum.charter.methods import method_defaults, require_workable_method
 from veilsum.charter.privacy import privacy_defaults, with_privacy
-from veilsum.charter.ranges import scalings_in
 from veilsum.charter.refusals import require_workable_rule
-from veilsum.charter.regressions import as_regression
 from veilsum.charter.settings import KINDS, UNMEASURED, WIDE_ROOM, Charter
+from veilsum.charter.table_jobs import as_table_job
 from veilsum.charter.units import exact_wei
 from veilsum.errors import InputError
 
@@ -24,7 +24,7 @@ _MAX_WEI = 2**95  # half of what the contract's counters hold, which leaves room
 _FEW_MEMBERS = 3
 _NO_BUDGET = "none"  # as dp.epsilon, it takes the other keys of its section with it
 _BULYAN_POISONERS = 0.24  # it withstands just under a quarter
-_LIST_KEYS = ("classes", "ignore", "numbers", "categories", "ranges")
+_LIST_KEYS = ("classes", "ignore", "columns", "numbers", "categories", "ranges")
 _TRAINING_KEYS: tuple[str, ...] = (
     "algorithm",
     "server_lr",
@@ -83,19 +83,20 @@ def make_charter(settings: Mapping[str, object], members: int | None = None) -> 
     few = members is not None and members <= _FEW_MEMBERS and charter.admission == "vote"
     if "room" not in settings and (few or charter.rule in UNMEASURED):
         charter = msgspec.structs.replace(charter, room=WIDE_ROOM)
-    if charter.job == "stats":
-        if unused := [key for key in _TRAINING_KEYS if key in settings]:
-            raise InputError(f"job=stats trains nothing, so {unused[0]} has no meaning. Leave it out.")
+    if charter.job == "stats" and charter.column:
+        if unused := [key for key in (*_TRAINING_KEYS, "group_by", "min_cell", "bins") if key in settings]:
+            raise InputError(
+                f"With column, job=stats trains nothing and gives one count and mean, so {unused[0]} has no meaning. "
+                f"Leave it out, or use columns={charter.column} for all statistics."
+            )
         if settings.get("rounds", 1) != 1:
             raise InputError(
                 "job=stats takes one round, since two sums of the same data could be subtracted. Leave rounds out."
             )
-        if not charter.column:
-            raise InputError("job=stats needs a column. Add --set column=NAME.")
         charter = msgspec.structs.replace(charter, rounds=1)
-    elif charter.column:
+    elif charter.column and not charter.sums_rows:
         raise InputError("column belongs to job=stats. Add --set job=stats, or leave column out.")
-    charter = as_regression(charter, settings, _TRAINING_KEYS)
+    charter = as_table_job(charter, settings, _TRAINING_KEYS)
     if charter.seats == 2 and charter.privacy != "committee":
         raise InputError(
             "Two validators cannot hide an update from each other. Add a third, or accept that with privacy=committee."
@@ -104,13 +105,13 @@ def make_charter(settings: Mapping[str, object], members: int | None = None) -> 
         raise InputError("A task file brings its own model(). Leave out either the task or the model.")
     if charter.task and charter.target:
         raise InputError("A task file reads its own data, so target has no meaning. Leave out one of them.")
-    if not charter.target and (idle := [key for key in _LIST_KEYS if settings.get(key)]):
+    if not (charter.target or charter.sums_rows) and (idle := [key for key in _LIST_KEYS if settings.get(key)]):
         raise InputError(f"{idle[0]} describes a table with a target. Add --set target=COLUMN, or leave it out.")
     scalings_in(charter.ranges)
     if charter.sample > 1 and (charter.sample < 3 or not charter.sample.is_integer()):
         raise InputError(f"sample={charter.sample:g} is neither a share up to 1 nor a whole number of 3 or more.")
     require_workable_method(charter, settings, members)
-    charter = with_privacy(charter, settings, members)
+    charter = charter if charter.sums_rows else with_privacy(charter, settings, members)
     if not 0 < charter.stake_wei <= _MAX_WEI >> 16:
         raise InputError(f"stake_wei must be from 1 to {_MAX_WEI >> 16}, not {charter.stake_wei}.")
     if charter.reward_wei * (charter.rounds + 2) > _MAX_WEI:
@@ -168,9 +169,9 @@ def _flattened(given: Mapping[str, object]) -> Iterator[tuple[str, object]]:
 
 
 def _tidied(key: str, value: object) -> object:
-    if key in ("column", "target"):
+    if key in ("column", "target", "holdout"):
         return str(value).strip() if isinstance(value, str | int) else value
-    if key in (*_LIST_KEYS, "personal"):
+    if key in (*_LIST_KEYS, "personal", "levels", "class_weights", "group_by"):
         names = value.split(",") if isinstance(value, str) else value
         if not isinstance(names, list | tuple) or not all(isinstance(name, str | int | float) for name in names):
             return None
@@ -186,9 +187,9 @@ def _tidied(key: str, value: object) -> object:
         return f"0{text}"
     if key == "compression":
         return spelled(text)
-    if key == "algorithm":
+    if key in ("algorithm", "job"):
         return re.sub("[-_ ]", "", text)
-    return text.replace("_", "-") if key == "rule" else text
+    return text.replace("_", "-") if key in ("rule", "sketch") else text
 
 
 def _remedy(key: str, value: object) -> str:

@@ -35,8 +35,11 @@ Algorithm = Literal[
 ]
 NORMALISED = ("fednova", *get_args(_Correcting))  # the algorithms that send a slope, and not a change
 DISTILLING, ADAPTIVE = get_args(_Distilling), get_args(_Adaptive)
-_Regression = Literal["linear", "logistic"]
-REGRESSIONS = get_args(_Regression)
+_Regression = Literal["linear", "logistic", "svm"]
+_Trees = Literal["boosting", "forest"]
+_OnRows = Literal[_Regression, _Trees, "kmeans", "stats", "frequency"]
+JobName = Literal["train", _OnRows]
+REGRESSIONS, TREES = get_args(_Regression), get_args(_Trees)
 WIDE_ROOM = 16.0
 _YEAR_S = 365 * 24 * 3600
 
@@ -70,10 +73,8 @@ def _key_of(field: str) -> str:
 class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_key_of):
     """Each description completes the sentence "KEY must be ..."."""
 
-    version: Annotated[Literal[1, 2, 3], Meta(description="1 to 3, the charter formats that this release reads")] = 3
-    job: Annotated[Literal["train", "stats", _Regression], Meta(description="train, linear, logistic or stats")] = (
-        "train"
-    )
+    version: Annotated[Literal[1, 2, 3, 4], Meta(description="1 to 4, the charter formats that this release reads")] = 4
+    job: Annotated[JobName, Meta(description=f"one of {', '.join(get_args(JobName))}")] = "train"
     privacy: Annotated[Literal["shares", "committee"], Meta(description="shares or committee")] = "shares"
     rule: Annotated[RuleName, Meta(description=f"one of {', '.join(get_args(RuleName))}")] = DEFAULT_RULE
     poisoners: Annotated[float, Meta(ge=0, lt=0.5, description="a share from 0 to under 0.5")] = 0.3
@@ -127,11 +128,25 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
     target: Annotated[str, Meta(max_length=200, description="a column's name")] = ""
     classes: _Names = ()
     ignore: _Names = ()
+    columns: _Names = ()
     numbers: _Names = ()
     categories: _Names = ()
     ranges: _Names = ()
+    levels: _Names = ()
+    holdout: Annotated[str, Meta(max_length=220, description="none, or like issued:2024-01-31")] = ""
     ridge: Annotated[float, Meta(ge=0, le=1e9, description="a number from 0 to 1e9")] = 0.0
     balanced: _Switch = False
+    class_weights: _Names = ()
+    trees: Annotated[int, _whole(1, 5000)] = 100
+    depth: Annotated[int, _whole(1, 12)] = 6
+    bins: Annotated[int, _whole(2, 256)] = 64
+    min_weight: Annotated[float, Meta(ge=1e-3, le=1e12, description="a number from 0.001 to 1e12")] | None = None
+    overlap: _Switch = True
+    clusters: Annotated[int, _whole(2, 1000)] = 8
+    starts: Annotated[int, _whole(1, 100)] = 10
+    group_by: _Names = ()
+    min_cell: Annotated[int, _whole(3, 10**9)] = 10
+    sketch: Annotated[Literal["count-mean", "rappor"], Meta(description="count-mean or rappor")] = "count-mean"
 
     seats: Annotated[Literal[2, 3, 4, 5], Meta(description="2, 3, 4 or 5")] = 5
     admission: Annotated[Literal["vote", "open"], Meta(description="vote or open")] = "vote"
@@ -152,6 +167,11 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
     reward_wei: _Wei = ETHER // 10
     validator_percent: Annotated[int, _whole(0, 100)] = 20
     unbonding_s: _Seconds = 7 * 24 * 3600
+
+    @property
+    def sums_rows(self) -> bool:
+        """Whether it is a job on a table that trains no network. One column's count and mean take a shorter way."""
+        return self.job in get_args(_OnRows) and not (self.job == "stats" and self.column)
 
     @property
     def holds_out(self) -> bool:

@@ -105,6 +105,13 @@ def coefficients(json: bool, **options: Any) -> None:
     report(fit, printing.fit_lines(fit), as_json=json)
 
 
+def summary(json: bool, **options: Any) -> None:
+    from veilsum.commands.predict import summary
+
+    found = summary(**options)
+    report(found, printing.summary_lines(found), as_json=json)
+
+
 def keys(imported: str | None, auditor: bool, password_file: str | None, home: str | None) -> None:
     from veilsum.commands.keys import address, auditor_code, make_key
     from veilsum.member.home import Home

@@ -8,7 +8,7 @@ from veilsum.errors import InputError
 
 _Add = Callable[..., object]
 _SIMULATING = ("simulate", "probe", "compare")
-_USING = ("predict", "coefficients")
+_USING = ("predict", "coefficients", "summary")
 _READING = ("audit", "dashboard", "archive", "export")
 _SIGNING = ("keys", "create", "join", "invite", "peer", "relay", "start", "vote", "fund", "withdraw", "forget", "leave")
 _IN_A_FEDERATION = ("invite", "peer", "relay", "status", "start", "vote", "fund", "withdraw", "forget", "leave")
@@ -35,9 +35,10 @@ def parser() -> argparse.ArgumentParser:
         "audit": "replay a federation's history and check every round",
         "dashboard": "serve a local page that shows a federation and its audit, live",
         "archive": "copy a federation's history and blobs into a folder that audits offline",
-        "export": "write a federation's latest model as safetensors",
+        "export": "write a federation's latest model as safetensors, or its trees for XGBoost",
         "predict": "score a table with an exported model",
         "coefficients": "show an exported regression's coefficients, standard errors and p-values",
+        "summary": "show an exported result's statistics, frequencies, centres or most useful columns",
         "keys": "make or import this member's key, or show its address",
         "create": "deploy and fund a federation, and write an invitation",
         "join": "check an invitation and keep it",
@@ -151,7 +152,7 @@ def _founding_options(add: dict[str, _Add]) -> None:
 
 def _learning_options(add: dict[str, _Add]) -> None:
     for name in ("simulate", "create"):
-        add[name]("--start-from", metavar="FILE", help="a safetensors file with the first weights")
+        add[name]("--start-from", metavar="FILE", help="the first weights as safetensors, or a table of centres")
     architecture = "for distillation: linear, mlp:WIDTH, or a file with a model()"
     add["peer"]("--own-model", metavar="NAME|FILE.py", help=architecture)
     _many(add["simulate"], "--own-model", "own_models", "NAME|FILE.py", f"{architecture}, dealt to the peers in turn")
@@ -165,7 +166,8 @@ def _learning_options(add: dict[str, _Add]) -> None:
 def _using_options(add: dict[str, _Add]) -> None:
     for name in _USING:
         add[name]("model", metavar="MODEL.safetensors", help="a table's model, from `export` or a run's folder")
-        add[name]("-o", "--output", required=name == "predict", metavar="FILE.csv", help="for the result")
+        where = "DIR" if name == "summary" else "FILE.csv"
+        add[name]("-o", "--output", required=name == "predict", metavar=where, help="for the result")
     add["predict"]("table", metavar="TABLE", help="a CSV or Parquet file, which needs no target column")
     _many(add["predict"], "--keep", "keep", "COLUMN", "copy it into the result, such as an identifier")
 
@@ -214,7 +216,7 @@ def _auditing_options(add: dict[str, _Add]) -> None:
 
 
 def _shared_options(add: dict[str, _Add]) -> None:
-    add["export"]("-o", "--output", required=True, metavar="FILE", help="for example model.safetensors")
+    add["export"]("-o", "--output", required=True, metavar="FILE", help="such as model.safetensors, or trees.json")
     for name in ("simulate", "probe", "create"):
         add[name]("charter", nargs="?", metavar="CHARTER.toml", help="the settings; every key has a default")
     for name in (*_SIMULATING, "create"):
@@ -239,5 +241,5 @@ def _shared_options(add: dict[str, _Add]) -> None:
         add[name]("--password-file", metavar="FILE", help="default: VEILSUM_PASSWORD, or else a prompt")
     for name in add.keys() - {*_SIMULATING, *_USING}:
         add[name]("--home", metavar="DIR", help="this member's folder (default: VEILSUM_HOME, or your data folder)")
-    for name in (*_SIMULATING, "audit", "status", "create", "archive", "coefficients"):
+    for name in (*_SIMULATING, "audit", "status", "create", "archive", "coefficients", "summary"):
         add[name]("--json", action="store_true", help="print the result as one JSON object")

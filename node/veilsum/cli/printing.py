@@ -8,12 +8,15 @@ from veilsum.charter.units import ether
 from veilsum.cli.findings import aligned, audit_lines, counted
 from veilsum.simulation.results import RoundReport, Simulation
 from veilsum.tables.fit import Fit
+from veilsum.tables.summary import Summary
 
 if TYPE_CHECKING:
     from veilsum.commands.create import Quote
     from veilsum.commands.forget import Forgetting
     from veilsum.commands.join import Joined
     from veilsum.member.status import Status
+
+_MOST_SHOWN = 30  # rows of a table, at the end of a simulation
 
 
 def round_lines(report: RoundReport) -> Iterator[str]:
@@ -43,7 +46,7 @@ def round_lines(report: RoundReport) -> Iterator[str]:
         yield f"  {report.clipped} clipped to the bound; if a peer has far more rows than the rest, raise `room`"
     if report.round == 1 and not report.void and not report.scored:
         alone = "every update is paid alike" if report.blended else "the bound check stands alone"
-        yield f"  no scores are opened (rule=none, or under 1,024 values), so {alone}"
+        yield f"  no scores are opened (no rule applies, or there are under 1,024 values), so {alone}"
     if report.opinions is not None and report.opinions < 3:
         yield f"  {counted(report.opinions, 'seat')} gave an opinion; an update with under two was judged on its scores"
     if report.vetoed_by:
@@ -63,9 +66,11 @@ def simulation_lines(simulation: Simulation) -> Iterator[str]:
     yield from (f"Peer {peer.peer}'s own model: {peer.gain}" for peer in simulation.peers if peer.gain)
     yield ""
     yield from [*fit_lines(simulation.fit), ""] if simulation.fit else ()
+    yield from [*summary_lines(simulation.summary, _MOST_SHOWN), ""] if simulation.summary else ()
     yield from audit_lines(simulation.audit)
-    yield f"Result: {_metrics(simulation.metrics)}"
+    yield from [f"Result: {_metrics(simulation.metrics)}"] * bool(simulation.metrics)
     yield f"Model:  {simulation.model}"
+    yield from [f"For XGBoost: {simulation.xgboost}"] * bool(simulation.xgboost)
     yield from [f"Peers' own models: {simulation.personal}"] * bool(simulation.personal)
     yield f"Record: {simulation.out}"
 
@@ -77,6 +82,19 @@ def fit_lines(fit: Fit) -> Iterator[str]:
         rows.append([own.outcome, own.term, *("-" if number is None else f"{number:.5g}" for number in numbers)])
     yield from aligned(rows, texts=2)
     yield from fit.remarks
+
+
+def summary_lines(summary: Summary, most: int | None = None) -> Iterator[str]:
+    for name, rows in summary.tables.items():
+        cells = [
+            ["-" if own is None else f"{own:{'.6g' * isinstance(own, float)}}" for own in row.values()] for row in rows
+        ]
+        texts = sum(isinstance(own, str) for own in rows[0].values())
+        yield f"{name.capitalize()}:"
+        yield from aligned([list(rows[0]), *cells[:most]], texts)
+        yield from [f"... `veilsum summary` shows all {len(rows):,} rows."] * (len(cells[:most]) < len(rows))
+        yield ""
+    yield from summary.remarks
 
 
 def _metrics(metrics: dict[str, float]) -> str:

@@ -120,7 +120,7 @@ def _whole(option: str, value: object) -> int:
 def _try_out(case: str, setup: Setup, progress: Callable[[str], None]) -> None:
     """So that a case that cannot run is found before hours have gone into the others."""
     try:
-        if setup.recipe.charter.job == "stats":
+        if setup.recipe.charter.job in ("stats", "frequency"):
             raise InputError("This job trains no model to compare. Use job=train.")
         load(setup, progress)
     except InputError as error:

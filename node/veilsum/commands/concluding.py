@@ -5,10 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from veilsum.charter.settings import REGRESSIONS
+from veilsum.charter.settings import REGRESSIONS, TREES
 from veilsum.commands.audit import audit
 from veilsum.commands.export import export
-from veilsum.commands.predict import coefficients
+from veilsum.commands.predict import coefficients, summary
 from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.rehearsal import Rehearsal
 from veilsum.simulation.results import PeerReport, Simulation
@@ -56,6 +56,9 @@ def conclude(
         )
         for address, member in rehearsal.host.ledger.members.items()
     ]
+    job, xgboost = recipe.charter.job, folder / "xgboost.json"
+    if job in TREES:
+        export(folder, xgboost)
     simulation = Simulation(
         federation=rehearsal.federation.address,
         model_hash=export(folder, model),
@@ -68,7 +71,9 @@ def conclude(
         audit=audit(folder, task=recipe.task if recipe.charter.runs_task else None),
         out=str(folder),
         model=str(model),
-        fit=coefficients(model) if recipe.charter.job in REGRESSIONS else None,
+        fit=coefficients(model) if job in REGRESSIONS else None,
+        summary=summary(model) if recipe.charter.sums_rows and job not in REGRESSIONS else None,
+        xgboost=str(xgboost) if job in TREES else None,
         abandoned_rounds=[report for report in closed if not report.void and is_abandoned(report.chain_round)],
         personal=str(folder / _PERSONAL) if gains else None,
     )

@@ -4,18 +4,22 @@ from pathlib import Path
 from typing import Unpack
 
 from veilsum.chain.history import BrokenHistoryError
-from veilsum.charter.settings import REGRESSIONS, Charter
+from veilsum.charter.settings import TREES, Charter
+from veilsum.charter.table_jobs import summing_job_of
 from veilsum.commands.outputs import replacing, require_writable
 from veilsum.commands.sources import Access, open_record
 from veilsum.errors import RunError
-from veilsum_aggregator.jobs.regression import obstacle_in
-from veilsum_aggregator.jobs.survey import Terms, is_surveyed
+from veilsum_aggregator.jobs.survey import is_surveyed
+from veilsum_aggregator.jobs.trees import VALUES
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
 
 
 def export(source: str | Path, output: str | Path, **access: Unpack[Access]) -> str:
-    """Write the federation's latest model as safetensors, and return its hash. `source` is as for `audit`."""
+    """Write the federation's latest model as safetensors, and return its hash. `source` is as for `audit`.
+
+    Trees are written in XGBoost's format instead if the output's name ends in .json.
+    """
     require_writable(output := Path(output), "-o")
     try:
         with open_record(source, **access) as record:
@@ -29,12 +33,22 @@ def export(source: str | Path, output: str | Path, **access: Unpack[Access]) -> 
 
 
 def write_model(output: Path, charter: Charter, origin_hash: bytes, state: State, federation: str) -> None:
-    if charter.job in REGRESSIONS and is_surveyed(state) and (why := obstacle_in(Terms.of(state.arrays))):
-        raise RunError(f"No regression was fitted, since {why}.")
+    is_unfitted = charter.sums_rows and is_surveyed(state) and not state.facts["steps"]
+    if is_unfitted and (why := summing_job_of(charter).obstacle(state)):
+        raise RunError(f"job={charter.job} has no result, since {why}.")
     if state.hash == origin_hash or state.facts.get("steps") == 0:
         raise RunError("The federation has finished no round, so it has no model yet. `veilsum audit` says more.")
+    if charter.job in TREES and not len(state.arrays[VALUES]):
+        raise RunError("The federation has finished no tree, so it has no model yet. `veilsum audit` says more.")
+    if charter.job in TREES and output.suffix.lower() == ".json":
+        from veilsum.tables.trees import Trees  # imports polars
+        from veilsum.tables.xgboost import as_xgboost
+
+        data = as_xgboost(Trees(state.arrays))
+    else:
+        data = as_safetensors(charter, state, {"federation": federation, "model_hash": state.hash.hex()})
     with replacing(output) as staged:
-        staged.write_bytes(as_safetensors(charter, state, {"federation": federation, "model_hash": state.hash.hex()}))
+        staged.write_bytes(data)
 
 
 def as_safetensors(charter: Charter, state: State, metadata: dict[str, str]) -> bytes:
@@ -42,7 +56,7 @@ def as_safetensors(charter: Charter, state: State, metadata: dict[str, str]) -> 
     if charter.job != "train":
         from safetensors import numpy
 
-        return numpy.save({name: array for name, array in state.arrays.items() if not name.startswith(".")}, metadata)
+        return numpy.save({n: array.copy() for n, array in state.arrays.items() if not n.startswith(".")}, metadata)
     from safetensors import torch
 
     from veilsum.trainers.tensors import state_dict_of

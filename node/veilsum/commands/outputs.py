@@ -13,11 +13,13 @@ def require_writable(output: Path, option: str) -> None:
         raise InputError(f"Cannot write {output}. Give {option} the name of a file in a folder that exists.")
 
 
-def require_folder(out: Path) -> None:
+def require_folder(out: Path, option: str = "--out") -> None:
     """One that is there, or can be made."""
     existing = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
     if not existing.is_dir() or not os.access(existing, os.R_OK | os.W_OK | os.X_OK):
-        raise InputError(f"Cannot write to {out}: {existing} is not a folder that you may change. Give another --out.")
+        raise InputError(
+            f"Cannot write to {out}: {existing} is not a folder that you may change. Give another {option}."
+        )
 
 
 def require_unused(out: Path) -> None:

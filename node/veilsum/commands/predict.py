@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from veilsum.commands.outputs import replacing, require_writable
+from veilsum.commands.outputs import replacing, require_folder, require_writable
 from veilsum.errors import InputError
 from veilsum.tables.fit import Fit
+from veilsum.tables.summary import Summary
 
 if TYPE_CHECKING:
     import polars
@@ -36,23 +37,44 @@ def coefficients(model: str | Path, *, output: str | Path | None = None) -> Fit:
     """Of an exported regression, with standard errors and p-values. With `output`, they are also written as CSV."""
     import polars
 
-    from veilsum.trainers.prediction import regression_in
+    from veilsum.tables.regression import Regression
+    from veilsum.trainers.prediction import result_in
 
     if output:
         _require_other(Path(output), model)
-    with regression_in(Path(model)) as regression:
-        fit = regression.fit()
+    with result_in(Path(model)) as result:
+        if not isinstance(result, Regression):
+            raise InputError(f"{model} is not a regression. `veilsum summary` shows what job={result.kind} found.")
+        fit = result.fit()
     if output:
         _write_csv(polars.DataFrame(msgspec.to_builtins(fit.coefficients), infer_schema_length=None), Path(output))
     return fit
 
 
-def estimator(model: str | Path) -> Any:
-    """An exported regression as a scikit-learn pipeline, which takes a data frame of the table's columns."""
-    from veilsum.trainers.prediction import regression_in
+def summary(model: str | Path, *, output: str | Path | None = None) -> Summary:
+    """What a job on a table's rows has found, from its exported file. `output` is a folder for each table as CSV."""
+    import polars
 
-    with regression_in(Path(model)) as regression:
-        return regression.estimator()
+    from veilsum.trainers.prediction import result_in
+
+    if output:
+        require_folder(Path(output), "-o")
+    with result_in(Path(model)) as result:
+        found = result.summary()
+    for name, rows in found.tables.items() if output else ():
+        if not name.isalpha():
+            raise InputError(f"{model} has a table named {name[:40]!r}, which no job gives. Export it again.")
+        (folder := Path(output or "")).mkdir(parents=True, exist_ok=True)
+        _write_csv(polars.DataFrame(rows, infer_schema_length=None), folder / f"{name}.csv")
+    return found
+
+
+def estimator(model: str | Path) -> Any:
+    """An exported regression, SVM or k-means as a scikit-learn pipeline, for data frames of the table's columns."""
+    from veilsum.trainers.prediction import result_in
+
+    with result_in(Path(model)) as result:
+        return result.estimator()
 
 
 def predict_smoothed(

@@ -4,6 +4,7 @@ import msgspec
 
 from veilsum.audit.report import AuditReport
 from veilsum.tables.fit import Fit
+from veilsum.tables.summary import Summary
 from veilsum.trainers.gain import Gain
 from veilsum_aggregator.jobs.evaluation import Evaluation
 
@@ -59,3 +60,5 @@ class Simulation(msgspec.Struct, frozen=True):
     abandoned_rounds: list[RoundReport] = []  # that the federation went back on
     personal: str | None = None  # the folder of the peers' own models
     fit: Fit | None = None  # of a regression
+    summary: Summary | None = None  # of any other job on a table's rows
+    xgboost: str | None = None  # the file that holds the trees in XGBoost's format

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import torch
 
+from veilsum.charter.settings import TREES
 from veilsum.runtime.cores import usable_cores
 from veilsum.simulation.attacks import HONEST
 from veilsum.simulation.attacks.casting import craft_round, in_coalitions
@@ -106,7 +107,9 @@ def pooled_peers(workload: Workload, origin: State, roles: Sequence[str], ray: s
             cluster_workers(ray, count, desk) if ray else worker_processes(local, method, desk)
         )
         pool = Pool(workers)
-        honest = [PooledTrainer(pool, peer) for peer in range(count)]
+        honest: Sequence[Trainer] = [PooledTrainer(pool, peer) for peer in range(count)]
+        if charter.job in TREES and not ray:  # each keeps its rows' places from round to round, and frees the GIL
+            honest = workload.trainers
         trainers = in_coalitions(honest, roles or [HONEST] * count, partial(pool.call, craft_round))
         yield Crew(
             trainers, {peer: PooledJudge(pool, peer) for peer in judges_of(workload)}, len(workers), for_seats, pool

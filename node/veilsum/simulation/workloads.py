@@ -12,13 +12,12 @@ import numpy as np
 import torch
 from torch.utils.data import TensorDataset
 
-from veilsum.charter.settings import DISTILLING, REGRESSIONS
+from veilsum.charter.settings import DISTILLING
 from veilsum.charter.task_file import blaming_task
 from veilsum.errors import InputError
 from veilsum.simulation import datasets
 from veilsum.simulation.decoys import Decoys
 from veilsum.simulation.recipe import Recipe
-from veilsum.simulation.regressions import RegressionWorkload
 from veilsum.simulation.sources import (
     Progress,
     dealt,
@@ -29,6 +28,7 @@ from veilsum.simulation.sources import (
     require_three,
     task_and_rows,
 )
+from veilsum.simulation.summing import SummingWorkload
 from veilsum.tables.reading import read_column
 from veilsum.trainers.column import ColumnTrainer
 from veilsum.trainers.distilling import DistillingTrainer, Public, first_labels, with_own_model
@@ -97,10 +97,10 @@ def judges_of(workload: Workload) -> Mapping[int, Judge]:
 
 
 def prepare(recipe: Recipe, progress: Progress) -> Workload:
+    if recipe.charter.sums_rows:
+        return SummingWorkload(recipe)
     if recipe.charter.job == "stats":
         return ColumnWorkload(recipe, progress)
-    if recipe.charter.job in REGRESSIONS:
-        return RegressionWorkload(recipe)
     if recipe.charter.algorithm in DISTILLING:
         return DistillingWorkload(recipe, progress)
     workload = TableWorkload(recipe) if recipe.charter.target else ModelWorkload(recipe, progress)

@@ -1,6 +1,7 @@
 """From a table to a model's inputs. Past `cells_of` there is no polars, whose threads do not survive a fork."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,12 +54,16 @@ def standardised(
     return np.where(np.isnan(values) | (spreads == 0), 0.0, scaled)
 
 
-def cells_of(table: Table, schema: Schema) -> Cells:
+def require_room(table: Table, schema: Schema) -> None:
+    """For a network's inputs."""
     if (values := len(table) * width_of(schema)) > MAX_FEATURE_VALUES:
         raise InputError(
             f"{table.path} makes {values:,} feature values, and the limit is {MAX_FEATURE_VALUES:,}. "
             "Use fewer rows, or name some text columns in ignore."
         )
+
+
+def cells_of(table: Table, schema: Schema) -> Cells:
     numbers = np.empty((len(table), len(schema.numbers)))
     for place, name in enumerate(schema.numbers):
         numbers[:, place] = table.numbers(name)
@@ -69,7 +74,7 @@ def cells_of(table: Table, schema: Schema) -> Cells:
 def targets_of(table: Table, schema: Schema) -> NDArray[np.float64]:
     """Quantities, or the places of classes. NaN where one is missing."""
     if not schema.classes:
-        return table.numbers(schema.target)
+        return table.numbers(schema.target) if schema.target else np.zeros(len(table))
     known = {spelling.label_of(name): float(place) for place, name in enumerate(schema.classes)}
     text = table.text(schema.target)
     labels, places = _labels(text)
@@ -84,17 +89,27 @@ def targets_of(table: Table, schema: Schema) -> NDArray[np.float64]:
 
 def category_names(table: Table, schema: Schema) -> list[dict[bytes, str]]:
     """For each column of text, by code."""
-    return [{_code_of(label): label for label in _labels(table.text(name))[0]} for name in schema.categories]
+    return [{code_of(label): label for label in _labels(table.text(name))[0]} for name in schema.categories]
 
 
-def _code_of(label: str) -> bytes:
+def places_among(column: NDArray[np.uint64], levels: Iterable[tuple[str, str]]) -> NDArray[np.int64]:
+    """Each row's place among those categories, each a code and a name. Any other category gets -1."""
+    codes = np.array([int(code, 16) for code, _ in levels], np.uint64)
+    if not len(codes):
+        return np.full(len(column), -1)
+    order = codes.argsort()
+    places = order[np.searchsorted(codes, column, sorter=order) % len(codes)]
+    return np.where(codes[places] == column, places, -1)
+
+
+def code_of(label: str) -> bytes:
     return hashlib.sha256(label.encode()).digest()[:CODE_BYTES]
 
 
 def _codes(text: pl.Series) -> NDArray[np.uint8]:
     """A category's code is its hash, so peers agree on it without listing their values."""
     labels, places = _labels(text)
-    return np.frombuffer(b"".join(map(_code_of, labels)), np.uint8).reshape(-1, CODE_BYTES)[places]
+    return np.frombuffer(b"".join(map(code_of, labels)), np.uint8).reshape(-1, CODE_BYTES)[places]
 
 
 def _labels(text: pl.Series) -> tuple[list[str], NDArray[np.int64]]:

@@ -1,19 +1,20 @@
 """A regression's state or exported file: its terms for some rows, its predictions, and its coefficients."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, product
 from typing import Any
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from veilsum.tables.features import Cells, standardised
+from veilsum.tables.features import Cells, places_among, standardised
 from veilsum.tables.fit import Coefficient, Fit
-from veilsum.tables.schema import Schema, schema_in
+from veilsum.tables.model import TableModel
+from veilsum.tables.summary import Summary
+from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.jobs.regression import (
-    COEFFICIENTS,
     DEPENDENT,
     ERRORS,
     STATUS,
@@ -22,10 +23,8 @@ from veilsum_aggregator.jobs.regression import (
     coefficients_in,
 )
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
-from veilsum_aggregator.jobs.survey import Terms
-from veilsum_aggregator.model.state import Arrays
+from veilsum_aggregator.jobs.summing import EPSILON
 
-Floats = NDArray[np.float64]
 _BATCH_ROWS = 8192
 _TROUBLES = {
     Status.FITTING: "The fit has not converged, so it has no standard errors. Allow more rounds, or set ridge.",
@@ -36,49 +35,30 @@ _TROUBLES = {
 
 
 @dataclass(frozen=True)
-class Regression:
-    arrays: Arrays
-
-    @staticmethod
-    def is_in(arrays: Arrays) -> bool:
-        return {COEFFICIENTS, STATUS} <= arrays.keys()
-
-    @cached_property
-    def schema(self) -> Schema:
-        return schema_in(self.arrays)
-
-    @cached_property
-    def terms(self) -> Terms:
-        return Terms.of(self.arrays)
-
+class Regression(TableModel):
     def designs(self, cells: Cells) -> Iterator[tuple[slice, Floats]]:
         """Rows by terms, some at a time. A category that is no term counts as its column's reference."""
         numbers, flags = list(self.terms.numbers), list(self.terms.flags)
-        levels = [_codes(own[1:]) for own in self.terms.levels]
         for first in range(0, len(cells.numbers), _BATCH_ROWS):
             some = cells.take(where := slice(first, first + _BATCH_ROWS))
             scaled = standardised(some.numbers[:, numbers], self.arrays[MEANS][numbers], self.arrays[SPREADS][numbers])
-            marks = [column[:, None] == own for column, own in zip(some.categories.T, levels, strict=True)]
+            texts = zip(some.categories.T, self.terms.levels, strict=True)
+            marks = [places_among(codes, own)[:, None] == np.arange(1, len(own)) for codes, own in texts]
             yield where, np.column_stack([np.ones(len(scaled)), scaled, np.isnan(some.numbers[:, flags]), *marks])
 
     def outputs(self, cells: Cells) -> Floats:
-        """Rows by classes' log-odds against the first, or by the one quantity."""
         weights = coefficients_in(self.arrays).T
         found = np.concatenate([np.empty((0, weights.shape[1])), *(own @ weights for _, own in self.designs(cells))])
         if self.schema.classes:
-            return np.column_stack([np.zeros(len(found)), found])
+            return np.column_stack([np.zeros((len(found), len(self.schema.classes) - len(weights.T))), found])
         return np.asarray(found * self.arrays[SPREADS][-1] + self.arrays[MEANS][-1])
-
-    def unknown(self, cells: Cells) -> dict[str, int]:
-        """By column of text, how many rows have a category that the fit does not."""
-        columns = zip(self.schema.categories, cells.categories.T, self.terms.levels, strict=True)
-        return {name: int((~np.isin(column, _codes(levels))).sum()) for name, column, levels in columns if levels}
 
     def fit(self) -> Fit:
         """In the columns' own units. A term that depends on earlier ones has 0, and no error."""
         from scipy import stats  # slow to import
 
-        values, names, outcomes = self._in_units(), self._names(), self.schema.classes[1:] or (self.schema.target,)
+        values, names = self._in_units(), self._names()
+        outcomes = self.schema.classes[-len(values) :] or (self.schema.target,)
         errors, p_values, reach = np.full(values.size, np.nan), np.full(values.size, np.nan), 0.0
         if ERRORS in self.arrays:
             errors = np.where(self.arrays[ERRORS] > 0, self.arrays[ERRORS] * self._units, np.nan).ravel()
@@ -94,22 +74,26 @@ class Regression:
     def _remarks(self) -> Iterator[str]:
         """What a reader of the coefficients must know."""
         terms, schema = self.terms, self.schema
-        yield f"Fitted on {terms.rows:,} rows."
-        yield from filter(None, [_TROUBLES.get(Status(int(self.arrays[STATUS])))])
+        yield self.basis
+        yield from filter(None, [EPSILON not in self.arrays and _TROUBLES.get(Status(int(self.arrays[STATUS])))])
         for name, levels, merged in zip(schema.categories, terms.levels, terms.merged, strict=True):
             usual = f"The reference of {name!r} is {levels[0][1] or '(missing)'!r}." if levels else ""
             others = f" Up to {merged:,} rows of other categories count as it, as those are too rare or too many."
             yield usual + others * bool(merged) if levels else f"{name!r} is left out, as it has no common category."
-        if dependent := list(compress(self._names(), self.arrays[DEPENDENT].sum(axis=0))):
+        if dependent := list(compress(self._names(), self.arrays.get(DEPENDENT, np.zeros((0, 0))).sum(axis=0))):
             listed = ", ".join(map(repr, dependent))
             yield f"Given 0, since they nearly depend on earlier terms: {listed}. Centre those columns, or ignore some."
         if unused := [name for place, name in enumerate(schema.numbers) if place not in terms.numbers]:
             yield f"Left out, since too few rows differ from the rest: {', '.join(map(repr, unused))}."
 
+    def summary(self) -> Summary:
+        fit = self.fit()
+        return self.summarised({"coefficients": msgspec.to_builtins(fit.coefficients)}, fit.remarks)
+
     def estimator(self) -> Any:
         from veilsum.tables.estimators import pipeline_of  # imports scikit-learn
 
-        return pipeline_of(self.schema, self.terms, self.arrays[MEANS], self._in_units())
+        return pipeline_of(self.schema, self.terms, self.arrays[MEANS], self._in_units(), self.kind)
 
     @cached_property
     def _units(self) -> Floats:
@@ -133,7 +117,3 @@ class Regression:
             *(f"{numbers[place]} is missing" for place in terms.flags),
             *(f"{column} = {name or '(missing)'}" for column, own in levels for _, name in own[1:]),
         ]
-
-
-def _codes(levels: Iterable[tuple[str, str]]) -> NDArray[np.uint64]:
-    return np.array([int(code, 16) for code, _ in levels], np.uint64)

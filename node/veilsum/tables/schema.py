@@ -23,12 +23,16 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|mrn|ssn)$|^id[\W_]|^(index|ro
 class Schema(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     numbers: tuple[str, ...]
     categories: tuple[str, ...]
-    target: str
+    target: str  # empty, if the job predicts nothing
     classes: tuple[str, ...]  # none, if the target is a quantity
 
     @property
+    def has_quantity(self) -> bool:
+        return bool(self.target and not self.classes)
+
+    @property
     def scaled(self) -> tuple[str, ...]:
-        return self.numbers if self.classes else (*self.numbers, self.target)
+        return (*self.numbers, self.target) if self.has_quantity else self.numbers
 
 
 def schema_in(arrays: Arrays) -> Schema:
@@ -44,12 +48,13 @@ def infer_schema(
     *,
     classes: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    columns: Sequence[str] = (),
     numbers: Sequence[str] = (),
     categories: Sequence[str] = (),
 ) -> Schema:
     """The arguments are the charter's keys of the same names."""
-    target = table.names[table.place(target)]
-    named = [target, *ignore, *numbers, *categories]
+    target = target and table.names[table.place(target)]
+    named = [*filter(None, [target]), *ignore, *numbers, *categories]
     for name in named:
         if not table.has(name):
             table.place(name)
@@ -58,7 +63,8 @@ def infer_schema(
     is_number = {table.names[table.place(name)]: name in numbers for name in (*numbers, *categories)}
     # A column with no name, such as pandas' index, could not be matched across peers.
     settled = {"", *map(fold, named)}
-    others = [name for name in table.names if fold(name) not in settled]
+    chosen = dict.fromkeys(table.names[table.place(name)] for name in columns)
+    others = [name for name in chosen or table.names if fold(name) not in settled]
     plain = {name for name in others if table.holds_fractions(name)}  # the usual column needs no closer look
     if identifiers := [
         name for name in others if _ID_NAME.search(name) or (name not in plain and _is_identifier(table, name))
@@ -70,13 +76,13 @@ def infer_schema(
         )
     is_number |= {name: name in plain or _holds_numbers(table, name, "categories or ignore") for name in others}
     if not is_number:
-        raise InputError(f"{table.path} has no column to learn from besides {target!r}. Add some, or ignore fewer.")
+        raise InputError(f"{table.path} has no column to learn from, besides any target. Add some, or ignore fewer.")
     ordered = sorted(is_number, key=fold)  # so that the order in the founder's file does not matter
     return Schema(
         tuple(name for name in ordered if is_number[name]),
         tuple(name for name in ordered if not is_number[name]),
         target,
-        _given_classes(classes) if classes else _found_classes(table, target),
+        _given_classes(classes) if classes else _found_classes(table, target) if target else (),
     )
 
 

@@ -8,9 +8,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Protocol, cast
 
-from veilsum.charter.settings import DISTILLING, REGRESSIONS, Charter
+import numpy as np
+
+from veilsum.charter.settings import DISTILLING, Charter
 from veilsum.errors import InputError
-from veilsum.tables.features import category_names
+from veilsum.tables.features import require_room
 from veilsum.tables.reading import Table, read_column, read_table
 from veilsum.tables.schema import Schema, schema_in
 from veilsum.trainers.column import ColumnTrainer
@@ -19,7 +21,8 @@ from veilsum.trainers.gain import Personal, Personalising
 from veilsum.trainers.judging import ModelJudge, held_out
 from veilsum.trainers.loading import input_column, task_rows
 from veilsum.trainers.model import ModelTrainer, first_model, metrics_on
-from veilsum.trainers.regression import RegressionTrainer, first_regression
+from veilsum.trainers.summing.founding import Holding, first_state, schema_of, table_at
+from veilsum.trainers.summing.trainer import SummingTrainer
 from veilsum.trainers.table import Examples, TableTrainer, first_table_model, founding_examples, table_task
 from veilsum.trainers.task import Task, load_task
 from veilsum.trainers.warm_start import warmed
@@ -98,7 +101,8 @@ class _OwnTable:
 
     def _match(self, state: State) -> tuple[TableTrainer, ModelJudge]:
         if self._matched is None:
-            examples = Examples.of(self.table, schema_in(state.arrays))
+            require_room(self.table, schema := schema_in(state.arrays))
+            examples = Examples.of(self.table, schema)
             training, held = map(examples.take, held_out(len(examples), self.holds_out))
             judge = ModelJudge(table_task(self.charter.model, examples.schema), held.rows)
             self._matched = TableTrainer(self.charter, training, _seed(), held), judge
@@ -106,10 +110,10 @@ class _OwnTable:
 
 
 @dataclass
-class _OwnRegression:
+class _OwnSums:
     charter: Charter
     table: Table
-    _matched: RegressionTrainer | None = field(default=None, init=False)
+    _matched: SummingTrainer | None = field(default=None, init=False)
 
     def contribute(self, state: State, plan: Plan, memory: State) -> tuple[Vectors, State]:
         return self._trainer(state).contribute(state, plan, memory)
@@ -119,16 +123,16 @@ class _OwnRegression:
 
     train_once = rehearse
 
-    def _trainer(self, state: State) -> RegressionTrainer:
+    def _trainer(self, state: State) -> SummingTrainer:
         if self._matched is None:
-            examples = Examples.of(self.table, schema := schema_in(state.arrays))
-            self._matched = RegressionTrainer(self.charter, examples, category_names(self.table, schema))
+            holding = Holding.of(self.charter, self.table, schema_in(state.arrays))
+            self._matched = holding.trainer(np.arange(len(holding.examples)))
         return self._matched
 
 
 def founding_state(charter: Charter, data: str | None, task: Path | None, start: Path | None = None) -> State:
     """It shows nothing of the founder's rows but column names, kinds and the target's classes."""
-    if charter.job == "stats":
+    if charter.job == "stats" and charter.column:
         if data is not None:
             own_trainer(charter, data, task)  # a misspelt column is best found before the charter is on chain
         return stats.first_state(salt=os.urandom(32))
@@ -142,8 +146,9 @@ def founding_state(charter: Charter, data: str | None, task: Path | None, start:
         return warmed(origin, start, is_table=False)
     if data is None:
         raise InputError("The model takes its columns from the founder's table. Give that file with --data.")
-    if charter.job in REGRESSIONS:
-        return first_regression(charter, founding_examples(charter, Path(data)).schema)
+    if charter.sums_rows:
+        table = table_at(charter, Path(data))
+        return first_state(charter, Holding.of(charter, table, schema_of(charter, table)).examples.schema, start)
     origin = first_table_model(charter, founding_examples(charter, Path(data)).schema, _seed())
     return warmed(origin, start, is_table=True)
 
@@ -152,6 +157,8 @@ def own_trainer(
     charter: Charter, data: str, task: Path | None, validator: bool = False, own_model: str | None = None
 ) -> OwnTrainer:
     loaded, judges = _pinned_task(charter, task), validator and charter.holds_out
+    if charter.sums_rows:
+        return OwnTrainer(_OwnSums(charter, table := table_at(charter, Path(data))), len(table))
     if charter.job == "stats":
         column = charter.column
         values = input_column(task_rows(loaded, data)[0], column) if loaded else read_column(Path(data), column)
@@ -165,8 +172,6 @@ def own_trainer(
         judge = ModelJudge.of(loaded, held) if judges else None
         return OwnTrainer(ModelTrainer(loaded, charter, training, _seed(), held), len(rows), judge)
     count = (table := read_table(Path(data), [charter.target])).text(charter.target).count()
-    if charter.job in REGRESSIONS:
-        return OwnTrainer(_OwnRegression(charter, table), count)
     own = _OwnTable(charter, table, judges or charter.measures)
     return OwnTrainer(own, count, own if judges else None)
 
@@ -194,7 +199,7 @@ def own_evaluator(charter: Charter, data: str, task: Path | None) -> Callable[[S
 def _pinned_task(charter: Charter, task: Path | None) -> Task | None:
     if charter.task and task is None:
         raise InputError("The charter pins a task file. Give that file with --task.")
-    if not (task or charter.target or charter.column):
+    if not (task or charter.target or charter.column or charter.sums_rows):
         raise InputError("The charter does not say what to learn. Add --set target=COLUMN, or --task FILE.py.")
     return load_task(task, charter.task) if task else None
 

@@ -11,10 +11,13 @@ from safetensors import SafetensorError, safe_open
 from scipy.special import softmax
 
 from veilsum.errors import InputError
-from veilsum.tables.features import Cells, cells_of
+from veilsum.tables.features import Cells, cells_of, require_room
+from veilsum.tables.model import TableModel
+from veilsum.tables.models import model_in
 from veilsum.tables.reading import read_table
-from veilsum.tables.regression import Floats, Regression
+from veilsum.tables.regression import Regression
 from veilsum.tables.schema import SCHEMA, Schema, schema_in
+from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
 from veilsum_aggregator.model.state import Arrays
 from veilsum_aggregator.model.wire import MalformedError
@@ -26,33 +29,35 @@ _log = logging.getLogger(__name__)
 def predict(model: Path, data: Path, keep: Sequence[str] = ()) -> pl.DataFrame:
     """The file needs no target column."""
     schema = schema_in(arrays := _arrays_in(model))
-    table = read_table(data, [*schema.numbers, *schema.categories])
+    table, result = read_table(data, [*schema.numbers, *schema.categories]), model_in(arrays)
+    if result is None:
+        require_room(table, schema)
     kept, cells = {table.names[table.place(name)]: table.as_written(name) for name in keep}, cells_of(table, schema)
     with _blaming(model):
-        outputs = _by_regression(arrays, cells) if Regression.is_in(arrays) else _by_network(arrays, schema, cells)
-    columns = {"prediction": pl.Series(outputs[:, 0])}
+        outputs = _by_network(arrays, schema, cells) if result is None else _by_sums(result, cells)
+    columns = {"prediction": pl.Series(outputs[:, 0] if schema.target else outputs.argmax(1))}
     if schema.classes:
-        chances = softmax(outputs, axis=1)
-        columns = {"prediction": pl.Series(schema.classes).gather(chances.argmax(1))}
-        columns |= {f"p({name})": pl.Series(own) for name, own in zip(schema.classes, chances.T, strict=True)}
+        columns = {"prediction": pl.Series(schema.classes).gather(outputs.argmax(1))}
+        label, scores = ("score", outputs) if result and result.kind == "svm" else ("p", softmax(outputs, axis=1))
+        columns |= {f"{label}({name})": pl.Series(own) for name, own in zip(schema.classes, scores.T, strict=True)}
     for name in kept.keys() & columns.keys():
         raise InputError(f"The result has its own column {name!r}. Rename the table's, or leave it out of --keep.")
     return pl.DataFrame(kept | columns)
 
 
 @contextmanager
-def regression_in(model: Path) -> Iterator[Regression]:
-    if not Regression.is_in(arrays := _arrays_in(model)):
-        raise InputError(f"{model} is not a regression. Give a model of job=linear or job=logistic.")
+def result_in(model: Path) -> Iterator[TableModel]:
     with _blaming(model):
-        yield Regression(arrays)
+        if (result := model_in(_arrays_in(model))) is None:
+            raise InputError(f"{model} is no result of a job that sums over a table's rows, such as job=logistic.")
+        yield result
 
 
 @contextmanager
 def _blaming(model: Path) -> Iterator[None]:
     try:
         yield
-    except (LookupError, ValueError, RuntimeError, MalformedError) as error:
+    except (LookupError, ValueError, TypeError, RuntimeError, MalformedError) as error:
         raise InputError(f"The tensors of {model} do not fit together ({str(error)[:80]}). Export it again.") from error
 
 
@@ -65,11 +70,12 @@ def _arrays_in(model: Path) -> Arrays:
         raise InputError(f"Cannot read the model {model}: {error}. Give a file that Veilsum exported.") from error
 
 
-def _by_regression(arrays: Arrays, cells: Cells) -> Floats:
-    for name, rows in (regression := Regression(arrays)).unknown(cells).items():
+def _by_sums(result: TableModel, cells: Cells) -> Floats:
+    outputs, instead = result.outputs(cells), "the reference" if isinstance(result, Regression) else "missing"
+    for name, rows in result.unknown(cells).items():
         if rows:
-            _log.warning("In %d rows, %r has a category that the model lacks. It counts as the commonest.", rows, name)
-    return regression.outputs(cells)
+            _log.warning("In %d rows, %r has a category that the model lacks. It counts as %s.", rows, name, instead)
+    return outputs
 
 
 def _by_network(arrays: Arrays, schema: Schema, cells: Cells) -> Floats:

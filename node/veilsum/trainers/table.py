@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from veilsum.charter.ranges import scalings_in
+from veilsum.charter.declarations import scalings_in
 from veilsum.charter.settings import Charter
 from veilsum.errors import InputError
-from veilsum.tables.features import Cells, cells_of, standardised, targets_of, width_of
+from veilsum.tables.features import Cells, cells_of, require_room, standardised, targets_of, width_of
 from veilsum.tables.layout import fold
 from veilsum.tables.reading import Table, read_table
 from veilsum.tables.schema import SCHEMA, Schema, infer_schema
@@ -56,7 +56,7 @@ class Examples:
         everything = cls(schema, cells_of(table, schema), targets_of(table, schema))
         if not len(labelled := np.flatnonzero(~np.isnan(everything.targets))):
             raise InputError(f"No row of {table.path} has a value for the target {schema.target!r}. Fill it in.")
-        return everything.take(labelled)
+        return everything if len(labelled) == len(everything) else everything.take(labelled)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -77,7 +77,7 @@ class Examples:
     @property
     def scaled(self) -> NDArray[np.float64]:
         """Rows by the columns of numbers, and last a target that is one."""
-        return self.cells.numbers if self.schema.classes else np.column_stack([self.cells.numbers, self.targets])
+        return np.column_stack([self.cells.numbers, self.targets]) if self.schema.has_quantity else self.cells.numbers
 
     def moments(self, left_out: Sequence[int] = ()) -> Vectors:
         values = self.scaled
@@ -119,10 +119,6 @@ class TableTrainer:
 
 
 def founding_examples(charter: Charter, path: Path) -> Examples:
-    return Examples.of(*founding_table(charter, path))
-
-
-def founding_table(charter: Charter, path: Path) -> tuple[Table, Schema]:
     named = set(map(fold, (charter.target, *charter.numbers)))
     numbers = [*charter.numbers, *(name for name, *_ in scalings_in(charter.ranges) if fold(name) not in named)]
     table = read_table(path, [charter.target, *charter.ignore, *numbers, *charter.categories])
@@ -131,6 +127,7 @@ def founding_table(charter: Charter, path: Path) -> tuple[Table, Schema]:
         charter.target,
         classes=charter.classes,
         ignore=charter.ignore,
+        columns=charter.columns,
         numbers=numbers,
         categories=charter.categories,
     )
@@ -138,14 +135,15 @@ def founding_table(charter: Charter, path: Path) -> tuple[Table, Schema]:
         if not charter.ranges:
             require_unscaled(schema)
         require_declared(charter, schema)
-    return table, schema
+    require_room(table, schema)
+    return Examples.of(table, schema)
 
 
 def first_table_model(charter: Charter, schema: Schema, seed: int) -> State:
     seed_everything(seed)
     model = _table_model(charter.model, schema)
     origin, classes = with_personal(state_of(model), model, charter.personal), len(schema.classes)
-    origin = _with_ranges(origin, charter, schema) if charter.ranges else origin
+    origin = with_ranges(origin, charter, schema) if charter.ranges else origin
     return with_scorecard(origin, Scorecard(classes, not classes)) if charter.evaluate else origin
 
 
@@ -153,13 +151,15 @@ def table_task(model: str, schema: Schema) -> Task:
     return Task(partial(_table_model, model, schema))
 
 
-def _with_ranges(origin: State, charter: Charter, schema: Schema) -> State:
+def with_ranges(origin: State, charter: Charter, schema: Schema) -> State:
     given = {fold(name): scaling for name, *scaling in scalings_in(charter.ranges)}
     if lacking := [name for name in schema.scaled if fold(name) not in given]:
-        raise InputError(f"ranges must cover every column of numbers. Add {', '.join(map(repr, lacking))} to it.")
+        raise InputError(
+            f"ranges must cover every column of numbers, as in age:18:90. Add {', '.join(map(repr, lacking))} to it."
+        )
     if len(charter.ranges) > len(schema.scaled):
         raise InputError("ranges names a column twice, or a target that has classes. Leave that out.")
-    means, spreads = np.array([given[fold(name)] for name in schema.scaled], np.float64).T.copy()
+    means, spreads = np.array([given[fold(name)] for name in schema.scaled], np.float64).reshape(-1, 2).T.copy()
     return as_scaled(State({**origin.arrays, MEANS: means, SPREADS: spreads}, origin.facts))
 
 

@@ -3,7 +3,10 @@
 import math
 import os
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy.special import bdtr
 
 _SUMMED_DRAWS = 4  # as in Opacus's secure mode, against attacks on the gaps between floats (arXiv:2107.10138)
 _TRIES_AT_ONCE = 2**16
@@ -33,6 +36,18 @@ def discrete_laplace(epsilon: float) -> int:
     """Each integer k, with a chance in proportion to exp(-epsilon * |k|)."""
     up, down = (_uniform(2).log() / -epsilon).floor().tolist()
     return int(up - down)
+
+
+def binomial(trials: NDArray[np.int64], chance: float) -> NDArray[np.int64]:
+    """For each number of trials, how many succeed."""
+    order, draws = trials.argsort(axis=None), np.empty(trials.size, np.int64)
+    counts, firsts = np.unique(trials.ravel()[order], return_index=True)
+    for count, places in zip(counts.tolist(), np.split(order, firsts[1:]), strict=True):
+        reach = 10 * math.sqrt(count * chance) + 40  # the rest is less likely than the draws can tell
+        likely = np.arange(max(int(count * chance - reach), 0), min(int(count * chance + reach), count))
+        found = np.searchsorted(bdtr(likely, count, chance), _uniform(len(places)).numpy())
+        draws[places] = found + (likely[0] if count else 0)
+    return draws.reshape(trials.shape)
 
 
 def poisson_sample(count: int, rate: float) -> torch.Tensor:

@@ -53,13 +53,17 @@ def require_unscaled(schema: Schema) -> None:
         )
 
 
-def require_declared(charter: Charter, schema: Schema) -> None:
-    """The first state shows the schema, so none of it may be inferred from the founder's rows."""
+def require_classes(charter: Charter, schema: Schema) -> None:
     if not charter.classes:
         raise InputError(
             f"With dp.epsilon, the classes of {schema.target!r} cannot come from the founder's rows, since one row "
             "can add a class. List them with --set classes=A,B, or set classes=none for a quantity."
         )
+
+
+def require_declared(charter: Charter, schema: Schema) -> None:
+    """The first state shows the schema, so none of it may be inferred from the founder's rows."""
+    require_classes(charter, schema)
     if len(charter.categories) < len(schema.categories):
         raise InputError(
             "With dp.epsilon, the kinds of the columns cannot come from the founder's rows. "

@@ -1,0 +1,1 @@
+"""The trainers of the jobs that sum over a table's rows."""
