@@ -1,13 +1,16 @@
 """What members put on the record outside any round."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
 from veilsum_aggregator.model.events import Motion
 from veilsum_aggregator.model.messages import Record
+from veilsum_aggregator.model.wire import Bytes32
 
 MAX_ADDRESSES = 16
+ENQUIRY_BITS = 48
+_POINTS_BYTES = 33 * ENQUIRY_BITS
 _Round = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 _Multiaddr = Annotated[str, msgspec.Meta(max_length=400)]
 
@@ -39,5 +42,13 @@ class Recall(Record, frozen=True, tag="recall"):
     round: _Round
 
 
+class Enquiry(Record, frozen=True, tag="enquiry"):
+    """A query, with a point for each bit of a salted hash of the person's id. The points show nothing of the bits."""
+
+    version: Literal[1]  # of the answers too
+    salt: Bytes32
+    points: Annotated[bytes, msgspec.Meta(min_length=_POINTS_BYTES, max_length=_POINTS_BYTES)]
+
+
 class Note(Record, frozen=True):
-    says: Whereabouts | Ballot | Erasure
+    says: Whereabouts | Ballot | Erasure | Enquiry
