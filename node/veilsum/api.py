@@ -4,6 +4,7 @@ from veilsum.audit.archiving import Archived
 from veilsum.audit.report import (
     Abandoned,
     Account,
+    Asked,
     AuditReport,
     Contributor,
     Finding,
@@ -27,10 +28,12 @@ from veilsum.commands.keys import address, auditor_code, make_key
 from veilsum.commands.peer import PeerResult, peer
 from veilsum.commands.predict import coefficients, estimator, predict, predict_smoothed, summary
 from veilsum.commands.probe import probe
+from veilsum.commands.query import query
 from veilsum.commands.services import relay, run_testnet
 from veilsum.commands.simulate import simulate
 from veilsum.errors import InputError, RunError, ServiceError, VeilsumError
 from veilsum.member.status import Status
+from veilsum.runtime.lending import Lending
 from veilsum.runtime.motions import Tally
 from veilsum.simulation.comparing.results import Comparison, Line, Spread
 from veilsum.simulation.probes.catalogue import CanaryAudit, Leak, ProbeReport
@@ -44,6 +47,7 @@ __all__ = [
     "Abandoned",
     "Account",
     "Archived",
+    "Asked",
     "AuditReport",
     "CanaryAudit",
     "Coefficient",
@@ -60,6 +64,7 @@ __all__ = [
     "InputError",
     "Joined",
     "Leak",
+    "Lending",
     "Line",
     "Part",
     "PeerReport",
@@ -100,6 +105,7 @@ __all__ = [
     "predict",
     "predict_smoothed",
     "probe",
+    "query",
     "relay",
     "run_testnet",
     "simulate",

@@ -59,6 +59,16 @@ class Terms(Record, frozen=True):
     max_stalls: int
     open: bool
 
+    @property
+    def takes_queries(self) -> bool:
+        """Only a federation for queries lets notes follow at once, which tells it apart with no key."""
+        return self.note_gap_s == 0
+
+    @property
+    def first_pool_wei(self) -> int:
+        """Askers pay for their queries, but a round's budget must be in the pool before it begins."""
+        return self.budget_wei * (1 if self.takes_queries else self.rounds)
+
 
 class Outcome(Record, frozen=True):
     model_hash: bytes

@@ -2,10 +2,12 @@
 
 from contextlib import suppress
 
+from veilsum_aggregator.encoding.sealing import sealed_size
 from veilsum_aggregator.model.messages import BlobRef, EnclosingSubmission, Handoff, Message, Topic
 from veilsum_aggregator.model.state import MAX_CHECKPOINT_BYTES
 from veilsum_aggregator.model.wire import MalformedError, decode
 from veilsum_aggregator.round.ledger import Ledger
+from veilsum_aggregator.veils.lookup import MOST_BORROWERS, answer_bytes
 
 
 def named_blob(reference: bytes) -> BlobRef:
@@ -28,6 +30,8 @@ def lasting_blobs(ledger: Ledger) -> set[BlobRef]:
 
 def largest_posted_bytes(ledger: Ledger) -> int:
     """Without the plan, go by the model: a value of 4 bytes there is a word of 8 in an update."""
+    if ledger.bureau:
+        return sealed_size(answer_bytes(MOST_BORROWERS))
     return 2 * max((blob.size for blob in lasting_blobs(ledger)), default=0) + 2**20
 
 

@@ -9,8 +9,9 @@ from veilsum_aggregator.encoding.keyring import Grant, Rotation
 from veilsum_aggregator.model import events
 from veilsum_aggregator.model.events import Ending, Entry, MotionKind, Step
 from veilsum_aggregator.model.messages import Card, Message, Topic
-from veilsum_aggregator.model.notes import Ballot, Erasure, Note, Recall, Whereabouts
+from veilsum_aggregator.model.notes import Ballot, Enquiry, Erasure, Note, Recall, Whereabouts
 from veilsum_aggregator.model.wire import MalformedError, decode, digest
+from veilsum_aggregator.round.bureau import Bureau
 from veilsum_aggregator.round.lineage import Lineage, Link, Request, Return
 from veilsum_aggregator.veils.pieces import Ceremony, Handover, Term
 
@@ -110,6 +111,7 @@ class Ledger:
         self.motions = 0
         self.rounds = created.terms.rounds  # that a lineage is to have. After a return, the contract allows more.
         self.lineage = Lineage()
+        self.bureau = Bureau(created.terms) if created.terms.takes_queries else None
         self.round_number = 0  # of the latest round
         self.model_hash = created.model_hash
         self.checkpoint = created.checkpoint
@@ -138,6 +140,17 @@ class Ledger:
     def validators(self) -> int:
         return sum(member.validator and member.active for member in self.members.values())
 
+    @property
+    def due_at(self) -> int | None:
+        """When the federation should be moved on. A round waits for a query however long, and then gives it time."""
+        if self.bureau is None or self.step >= Step.SUM:
+            return self.deadline
+        if (query := self.bureau.current) is None:
+            return None if self.bureau.is_idle else self.deadline
+        if query.state == "open":
+            return max(self.deadline, query.deadline)
+        return max(self.deadline, query.changed_at + self.terms.step_s)
+
     def is_abandoned(self, number: int) -> bool:
         """Whether the federation has gone back on that round. One that ends first has not, whatever it carried."""
         return any(number in back.rounds and back.rounds.stop <= self.round_number for back in self.lineage.returns)
@@ -149,6 +162,8 @@ class Ledger:
     def apply(self, entry: Entry) -> None:
         if self.round is not None:
             self.round.log.append(entry)
+        if self.bureau:
+            self.bureau.see(entry)
         match event := entry.event:
             case events.Joined():
                 self._join(event)
@@ -172,7 +187,7 @@ class Ledger:
             case events.Seated():
                 self._seat(event)
             case events.RoundBegan():
-                self._begin(event, entry.block)
+                self._begin(event, entry)
             case events.StepBegan():
                 self.step, self.deadline = event.step, event.deadline
             case events.Posted():
@@ -220,6 +235,8 @@ class Ledger:
                 case Erasure() as erasure:
                     member.erased_in_block, member.forgotten = entry.block, member.forgotten or erasure.whole
                     self.lineage.ask(Request(sender, member.number, erasure, self.round_number, entry.transaction))
+                case Enquiry() as enquiry if self.bureau:
+                    self.bureau.ask(sender, enquiry, self.rounds_left, entry)
 
     def _carry(self, motion: events.Motion, transaction: str) -> None:
         self.motions += 1
@@ -240,7 +257,7 @@ class Ledger:
         inputs = digest("term", self._federation, event.term, event.seats, keys)
         self.ceremony = Ceremony(Term(inputs, event.seats, keys), self.terms.quorum)
 
-    def _begin(self, event: events.RoundBegan, block: int) -> None:
+    def _begin(self, event: events.RoundBegan, entry: Entry) -> None:
         if self.ceremony is None:
             raise MalformedError("a round began with no committee")
         if dropped := self.lineage.go_back(self.model_hash):
@@ -252,7 +269,7 @@ class Ledger:
         self.round_number, self._senders = event.round, 0
         self.round = Round(
             *(event.round, inputs, event.budget_wei, self.model_hash, self.checkpoint),
-            *(trainers, self.ceremony, key_id, block),
+            *(trainers, self.ceremony, key_id, entry.block),
             enrolled=tuple(enrolled),
             lineage=len(self.lineage.returns),
             is_last=self.rounds_left == 1,
@@ -260,6 +277,8 @@ class Ledger:
         )
         if self.ceremony.pieces is not None:
             self.round.log.append(PiecesStarted(self.ceremony.pieces))
+        if self.bureau:
+            self.bureau.begin(event.round, inputs, {a: self.members[a].box_key for a in trainers}, entry)
 
     def _post(self, event: events.Posted) -> None:
         if self.round is None:

@@ -118,7 +118,7 @@ def _shelving_rounds(record: Record, logs: Iterable[Log], shelf: _Shelf) -> Iter
         ledger.apply(entry)
         if round_ is None or ledger.round is not None:
             continue
-        if isinstance(entry.event, Finalized):
+        if isinstance(entry.event, Finalized) and not ledger.bureau:  # no audit reads a query's answers
             shelf.put_round(round_, entry.event.outcome, largest_posted_bytes(ledger))
         measures = record.measures(round_.number, [each.hash for each in transactions_of(round_.entries)])
         yield Measures(round_.number, measures.gas)

@@ -9,11 +9,13 @@ from veilsum.chain import abi
 from veilsum.chain.history import Log
 from veilsum.chain.releases import RELEASED, release_of
 from veilsum.charter.meaning import scheme_of, terms_of
+from veilsum.charter.queries import tariff_of
 from veilsum.charter.settings import Charter
 from veilsum.charter.task_file import pinned_source
 from veilsum.ipfs.blobs import Blobs
 from veilsum_aggregator.model.events import Created
 from veilsum_aggregator.model.wire import MalformedError
+from veilsum_aggregator.round.billing import Tariff
 from veilsum_aggregator.round.holdings import named_blob
 from veilsum_aggregator.round.scheme import Scheme
 from veilsum_aggregator.veils.pieces import QUORUMS
@@ -44,6 +46,10 @@ class Founding:
                 self._read(record.blobs, task)
         except MalformedError as error:
             self._find(f"The charter or the first model is unusable: {error}.", "founder")
+
+    @property
+    def tariff(self) -> Tariff | None:
+        return tariff_of(self.charter) if self.charter else None
 
     def _has_blobs(self, blobs: Blobs) -> bool:
         names = {named_blob(self._created.charter): "charter", named_blob(self._created.checkpoint): "first model"}

@@ -9,6 +9,7 @@ from pathlib import Path
 from veilsum.audit.case import Case, Signed
 from veilsum.audit.custody import Custody
 from veilsum.audit.founding import Founding
+from veilsum.audit.queries import check_bill
 from veilsum.audit.rebuilding import Rebuilder
 from veilsum.audit.record import Measures, Record
 from veilsum.audit.referee import Referee
@@ -116,7 +117,9 @@ class Inquiry:
         case.check_statements()
         if charter and charter.posts_accounts and self._record.keyring.holds(case.round.key_id):
             check_spending(case, charter, self.ledger, self._record.keyring.key(case.round.key_id))
-        state = self._examine(case) if number in brief.rounds else None
+        if self.ledger.bureau and (tariff := self.founding.tariff):
+            check_bill(case, self.ledger.bureau, tariff, self.ledger.terms.quorum)
+        state = self._examine(case) if number in brief.rounds and not self.ledger.bureau else None
         minutes, trained = Minutes(case, self.ledger), None
         if charter:
             leading = self.ledger.terms.rounds - charter.rounds - charter.evaluate

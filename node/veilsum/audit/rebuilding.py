@@ -59,7 +59,7 @@ class Rebuilder:
         if Topic.SUM not in transcript.inputs or (settlement := self._settle(case, transcript, gone)) is None:
             return None
         case.depth, due = "rebuilt", settlement.outcome(checkpoint)
-        _compare_money(case, outcome, due)
+        compare_money(case, outcome, due)
         if due.last != outcome.last:
             what = "The outcome is wrong about whether the job is finished."
             case.blame_quorum(case.closing, what, signed=str(outcome.last), due=str(due.last))
@@ -100,7 +100,7 @@ class Rebuilder:
         return settlement
 
 
-def _compare_money(case: Case, signed: Outcome, due: Outcome) -> None:
+def compare_money(case: Case, signed: Outcome, due: Outcome) -> None:
     if (due.payees, due.amounts_wei) != (signed.payees, signed.amounts_wei):
         paid, earned = map(payouts_in, (signed, due))
         wrong = [payee for payee in sorted({*paid, *earned}) if paid.get(payee) != earned.get(payee)]

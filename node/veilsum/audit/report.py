@@ -104,6 +104,19 @@ class Abandoned(msgspec.Struct, frozen=True):
     transaction: str  # of the motion
 
 
+class Asked(msgspec.Struct, frozen=True):
+    """A query that was paid for. Nothing shows whom it was about, or the answer."""
+
+    query: int
+    asker: str
+    asked_at: int
+    transaction: str
+    standing: Literal["queued", "open", "answered", "lapsed", "refused"]
+    answerers: int
+    answers: int
+    settled_in: int | None  # the chain round that paid for it, or paid it back
+
+
 class AuditReport(msgspec.Struct):
     ok: bool = False
     rounds: int = 0  # rebuilt and found right, not counting calibration
@@ -135,3 +148,4 @@ class AuditReport(msgspec.Struct):
     evaluation: Evaluation | None = None  # the latest that was rebuilt
     withdrawn: list[Withdrawn] = []
     abandoned: list[Abandoned] = []
+    queries: list[Asked] | None = None  # in a federation for queries

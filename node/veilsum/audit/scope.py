@@ -17,6 +17,11 @@ def checked(inquiry: Inquiry, depths: Counter[str]) -> Iterator[str]:
     yield f"the chain of hashes and the signatures of {inquiry.place:,} events"
     yield "each committee, each step's order and deadline, and the quorum behind each set, model and motion"
     yield "each payout, slash and withdrawal, against the signed outcomes"
+    if inquiry.ledger.bureau:
+        yield "that each query was paid for, and put to one set of at least three answerers"
+        if inquiry.founding.tariff:
+            yield "each member's daily limit, and what each query paid or paid back, to the wei"
+        return
     if inquiry.founding.charter and inquiry.founding.charter.posts_accounts:
         yield "each trainer's epsilon, from its noise and its updates on chain, in the rounds that the key opens"
     if inquiry.ledger.lineage.requests:
@@ -31,6 +36,11 @@ def checked(inquiry: Inquiry, depths: Counter[str]) -> Iterator[str]:
 
 
 def unchecked(record: Record, inquiry: Inquiry, depths: Counter[str], forgotten_blobs: int) -> Iterator[str]:
+    if inquiry.ledger.bureau:
+        yield "the answers on IPFS, which only their asker can read"
+        if not inquiry.founding.tariff:
+            yield "the daily limit and who was paid for each query, which take the charter and so the viewing key"
+        return
     if record.blobs is None:
         yield "the blobs, since no IPFS node was named and this home has not joined"
     elif depths["skipped"]:
@@ -60,7 +70,9 @@ def unchecked(record: Record, inquiry: Inquiry, depths: Counter[str], forgotten_
 
 def assumptions(record: Record, inquiry: Inquiry, depths: Counter[str]) -> Iterator[str]:
     yield record.assumption
-    if depths["rebuilt"]:
+    if inquiry.ledger.bureau:
+        yield "members answered from their true loan books, which nobody else can see"
+    elif depths["rebuilt"]:
         yield "no quorum of seats recorded shares that are false but agree, since the audit reads no update"
     if depths["public"] + depths["expired"] + depths["skipped"]:
         yield "a quorum of seats worked honestly in the rounds that were not rebuilt"

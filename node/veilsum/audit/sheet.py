@@ -38,6 +38,9 @@ def _rows(auditor: Auditor, report: AuditReport) -> Iterator[dict[str, object]]:
     for old in report.abandoned:
         row = {"kind": "abandoned", "chain_round": old.first_round, "what": f"up to chain round {old.last_round}"}
         yield row | {"evidence": _listed({"model_hash": old.model_hash}), "transaction": old.transaction}
+    for asked in (asked for asked in report.queries or () if only in (None, asked.asker)):
+        row = {"kind": "query", "chain_round": asked.settled_in, "party": asked.asker, "what": asked.standing}
+        yield row | {"reason": f"{asked.answers} of {asked.answerers} answered", "transaction": asked.transaction}
     lists = {"checked": report.checked, "unchecked": report.unchecked, "attested": report.attested}
     for kind, lines in (lists | {"assumption": report.assumptions}).items():
         for line in lines:

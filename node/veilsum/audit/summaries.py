@@ -16,6 +16,7 @@ from veilsum_aggregator.model import events
 from veilsum_aggregator.model.messages import BlobRef, Topic, VoidReason
 from veilsum_aggregator.model.state import FULL
 from veilsum_aggregator.model.wire import MalformedError
+from veilsum_aggregator.round.bureau import Query
 from veilsum_aggregator.round.holdings import largest_posted_bytes, named_blob, posted_blob
 from veilsum_aggregator.round.ledger import Ledger
 from veilsum_aggregator.round.transcript import Transcript
@@ -155,6 +156,8 @@ class Minutes:
 
     def _fates(self) -> dict[str, tuple[Fate, str]]:
         case, transcript, said = self._case, self._case.transcript, self._case.said[Topic.UPDATE]
+        if bureau := self._ledger.bureau:
+            return _answers(bureau.matters.get(case.round.number), case.round.number)
         everybody = () if case.said[Topic.DRAW] or case.round.ceremony.pieces is None else case.round.trainers
         fates: dict[str, tuple[Fate, str]] = {}
         for address in transcript.cohort if transcript else everybody:
@@ -173,6 +176,13 @@ class Minutes:
                 why = objections.get(address)
                 fates[address] = "accepted", f"unpaid, and summed only to keep the sum large, as {why}" if why else ""
         return fates
+
+
+def _answers(query: Query | None, number: int) -> dict[str, tuple[Fate, str]]:
+    if query is None or query.round != number:
+        return {}
+    fate: Fate = "accepted" if query.state == "answered" else "posted"
+    return {a: (fate, "") if a in query.answers else ("absent", "it gave no answer") for a in query.answerers}
 
 
 def _scores(transcript: Transcript) -> Mapping[str, dict[str, float]]:

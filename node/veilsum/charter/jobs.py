@@ -12,6 +12,7 @@ from veilsum_aggregator.jobs.cyclic import CyclicJob
 from veilsum_aggregator.jobs.drift import ScaffoldJob, SvrgJob
 from veilsum_aggregator.jobs.evaluation import EvaluatedJob
 from veilsum_aggregator.jobs.noisy import NoisyJob
+from veilsum_aggregator.jobs.query import QueryJob
 from veilsum_aggregator.jobs.scaling import MEANS, ScalingJob, needs_scaling
 from veilsum_aggregator.jobs.servers import Server, ServerAdam, ServerMomentum, ServerYogi
 from veilsum_aggregator.jobs.stats import StatsJob
@@ -28,6 +29,8 @@ _JOBS = {"scaffold": ScaffoldJob, "fedsvrg": SvrgJob, "cyclic": CyclicJob}
 def job_of(charter: Charter, origin: State, task: Path | None = None) -> Job:
     if charter.sums_rows:
         return table_job_of(charter)
+    if charter.job == "query":
+        return QueryJob()
     if charter.job == "stats":
         return StatsJob()
     job = _training_job(charter, origin, _server_of(charter, task), scrutinised=charter.rule not in UNMEASURED)

@@ -6,6 +6,7 @@ from veilsum.charter.compression import method_of
 from veilsum.charter.jobs import appraiser_of, chain_rounds, job_of
 from veilsum.charter.methods import SUCCESSORS_READ
 from veilsum.charter.privacy import promise_of
+from veilsum.charter.queries import promise_to_lenders
 from veilsum.charter.refusals import require_workable_model
 from veilsum.charter.rules import opened_by, rule_of
 from veilsum.charter.settings import BLENDED, Charter
@@ -34,6 +35,8 @@ _HIDDEN = {"shares": "No one validator can read an update.", "committee": "Every
 
 
 def guarantee_of(charter: Charter, origin: State | None = None) -> str:
+    if charter.job == "query":
+        return promise_to_lenders(charter)
     promises = [_HIDDEN[charter.privacy], _DESPITE[charter.seats]]
     if charter.job == "train" and origin and weights_in(origin) < MIN_SCORED_LENGTH:
         left = (
@@ -104,7 +107,7 @@ def terms_of(charter: Charter, origin: State) -> Terms:
         rounds=chain_rounds(charter, origin),
         term_rounds=charter.term_rounds,
         note_fee_wei=charter.reward_wei // 1000,
-        note_gap_s=1,
+        note_gap_s=0 if charter.job == "query" else 1,
         forming_s=charter.forming_s,
         submit_s=charter.submit_s,
         step_s=charter.step_s,

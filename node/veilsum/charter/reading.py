@@ -13,6 +13,7 @@ from veilsum.charter.compression import require_workable_compression, spelled, w
 from veilsum.charter.declarations import scalings_in
 from veilsum.charter.methods import method_defaults, require_workable_method
 from veilsum.charter.privacy import privacy_defaults, with_privacy
+from veilsum.charter.queries import for_queries, require_no_query_keys
 from veilsum.charter.refusals import require_workable_rule
 from veilsum.charter.settings import KINDS, UNMEASURED, WIDE_ROOM, Charter
 from veilsum.charter.table_jobs import as_table_job
@@ -74,6 +75,9 @@ def make_charter(settings: Mapping[str, object], members: int | None = None) -> 
         {**older, **method_defaults(settings), **privacy_defaults(settings), **settings, "version": Charter().version},
         Charter,
     )
+    if charter.job == "query":
+        return _affordable(for_queries(charter, settings, members))
+    require_no_query_keys(settings)
     if charter.rule in UNMEASURED or charter.job != "train":
         if settings.get("pay") == "contribution":
             culprit = f"job={charter.job}" if charter.job != "train" else f"rule={charter.rule}"
@@ -112,15 +116,20 @@ def make_charter(settings: Mapping[str, object], members: int | None = None) -> 
         raise InputError(f"sample={charter.sample:g} is neither a share up to 1 nor a whole number of 3 or more.")
     require_workable_method(charter, settings, members)
     charter = charter if charter.sums_rows else with_privacy(charter, settings, members)
-    if not 0 < charter.stake_wei <= _MAX_WEI >> 16:
-        raise InputError(f"stake_wei must be from 1 to {_MAX_WEI >> 16}, not {charter.stake_wei}.")
-    if charter.reward_wei * (charter.rounds + 2) > _MAX_WEI:
-        raise InputError(f"reward_wei for all rounds comes to more than {_MAX_WEI}. Lower reward_wei or rounds.")
+    charter = _affordable(charter)
     if charter.rule == "bulyan" and "poisoners" not in settings:
         charter = msgspec.structs.replace(charter, poisoners=_BULYAN_POISONERS)
     require_workable_rule(charter, settings, members)
     require_workable_compression(charter)
     return msgspec.structs.replace(charter, compression=written_out(charter.compression))
+
+
+def _affordable(charter: Charter) -> Charter:
+    if not 0 < charter.stake_wei <= _MAX_WEI >> 16:
+        raise InputError(f"stake_wei must be from 1 to {_MAX_WEI >> 16}, not {charter.stake_wei}.")
+    if charter.reward_wei * (charter.rounds + 2) > _MAX_WEI:
+        raise InputError(f"reward_wei for all rounds comes to more than {_MAX_WEI}. Lower reward_wei or rounds.")
+    return charter
 
 
 def _read_file(path: Path) -> dict[str, object]:
@@ -169,7 +178,7 @@ def _flattened(given: Mapping[str, object]) -> Iterator[tuple[str, object]]:
 
 
 def _tidied(key: str, value: object) -> object:
-    if key in ("column", "target", "holdout"):
+    if key in ("column", "amount", "target", "holdout"):
         return str(value).strip() if isinstance(value, str | int) else value
     if key in (*_LIST_KEYS, "personal", "levels", "class_weights", "group_by"):
         names = value.split(",") if isinstance(value, str) else value

@@ -38,7 +38,7 @@ DISTILLING, ADAPTIVE = get_args(_Distilling), get_args(_Adaptive)
 _Regression = Literal["linear", "logistic", "svm"]
 _Trees = Literal["boosting", "forest"]
 _OnRows = Literal[_Regression, _Trees, "kmeans", "stats", "frequency"]
-JobName = Literal["train", _OnRows]
+JobName = Literal["train", _OnRows, "query"]
 REGRESSIONS, TREES = get_args(_Regression), get_args(_Trees)
 WIDE_ROOM = 16.0
 _YEAR_S = 365 * 24 * 3600
@@ -114,6 +114,8 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
     finetune: Annotated[int, _whole(0, 10_000)] = 0
     retrainings: Annotated[int, _whole(0, 1000)] = 3
     column: Annotated[str, Meta(max_length=200, description="a column's name or number")] = ""
+    amount: Annotated[str, Meta(max_length=200, description="a column's name")] = ""
+    daily_queries: Annotated[int, _whole(1, 100_000)] = 100
 
     dp_level: Annotated[Literal["record", "peer", "local"], Meta(description="record, peer or local")] = "record"
     dp_method: Annotated[Literal["sgd", "output", "objective"], Meta(description="sgd, output or objective")] = "sgd"

@@ -1,9 +1,10 @@
 """An audit's report, for people."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from veilsum.audit.report import AuditReport, Finding, Provenance, Statement
+from veilsum.audit.report import Asked, AuditReport, Finding, Provenance, Statement
 from veilsum.charter.units import Currency
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ def audit_lines(report: AuditReport) -> Iterator[str]:
     done = (
         rebuilt if report.with_key else f"{counted(report.finalised_rounds, 'finalised round')} checked without a key"
     )
+    if report.queries is not None:
+        done = _queries(report.queries) + ", checked without a key" * (not report.with_key)
     done += f", {report.void_rounds} void" if report.void_rounds else ""
     done += f", {report.expired_rounds} too old to have blobs" if report.expired_rounds else ""
     done += f", {report.vetoed_rounds} vetoed" if report.vetoed_rounds else ""
@@ -66,7 +69,7 @@ def audit_lines(report: AuditReport) -> Iterator[str]:
         data = f"{'the data' if request.whole else 'some rows'} of {request.address}"
         verdict = "Forgotten: the model's lineage is free of" if request.is_met else "NOT FORGOTTEN: the model holds"
         yield f"  {verdict} {data}, withdrawn in chain round {request.chain_round}."
-    if report.model_hash:
+    if report.model_hash and report.queries is None:
         if report.ending != "completed":
             yield f"The federation did not complete its job: {report.ending or 'the record stops before its end'}."
         yield f"Model hash: {report.model_hash}"
@@ -94,6 +97,11 @@ def report_lines(report: AuditReport) -> Iterator[str]:
 def round_line(summary: "RoundSummary") -> str:
     fine = _DEPTHS[summary.depth] if summary.closed == "finalised" else f"{summary.closed}, as {summary.why}"
     return f"chain round {summary.chain_round}: {counted(summary.findings, 'FINDING') if summary.findings else fine}"
+
+
+def _queries(queries: Sequence[Asked]) -> str:
+    standings = ", ".join(f"{count} {standing}" for standing, count in Counter(q.standing for q in queries).items())
+    return f"{len(queries)} {'query' if len(queries) == 1 else 'queries'}{f' ({standings})' * bool(queries)}"
 
 
 def _finding(finding: Finding) -> str:

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from veilsum.cli import findings, printing
+from veilsum.cli.queries import lending_line, typed_person
 from veilsum.cli.terminal import agrees, password, report, say, start_logging, stdout_to_stderr
 
 if TYPE_CHECKING:
@@ -188,6 +189,16 @@ def status(json: bool, **options: Any) -> None:
 
     found = status(**options)
     report(found, printing.status_lines(found), as_json=json)
+
+
+def query(person: str | None, json: bool, password_file: str | None, **options: Any) -> None:
+    person = typed_person() if person is None else person
+    secret = password(password_file)
+    from veilsum.commands.query import query
+
+    start_logging(as_json=False)
+    lending = query(person, password=secret, progress=lambda line: say([line], sys.stderr), **options)
+    report(lending, [lending_line(lending)], as_json=json)
 
 
 def vote(password_file: str | None, **options: Any) -> None:

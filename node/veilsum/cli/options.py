@@ -10,8 +10,9 @@ _Add = Callable[..., object]
 _SIMULATING = ("simulate", "probe", "compare")
 _USING = ("predict", "coefficients", "summary")
 _READING = ("audit", "dashboard", "archive", "export")
-_SIGNING = ("keys", "create", "join", "invite", "peer", "relay", "start", "vote", "fund", "withdraw", "forget", "leave")
-_IN_A_FEDERATION = ("invite", "peer", "relay", "status", "start", "vote", "fund", "withdraw", "forget", "leave")
+_ACTING = ("invite", "peer", "relay", "start", "vote", "fund", "query", "withdraw", "forget", "leave")
+_SIGNING = ("keys", "create", "join", *_ACTING)
+_IN_A_FEDERATION = ("status", *_ACTING)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,6 +45,7 @@ def parser() -> argparse.ArgumentParser:
         "join": "check an invitation and keep it",
         "peer": "stake, train and validate until the federation ends",
         "status": "show who is here and what the round is waiting for",
+        "query": "ask how many members have lent to a person, and how much in all",
         "vote": "sign a motion, as a validator",
         "invite": "write an invitation for a newcomer or a relay",
         "start": "begin the rounds before all have joined, as the founder",
@@ -64,6 +66,7 @@ def parser() -> argparse.ArgumentParser:
     _founding_options(add)
     _learning_options(add)
     _using_options(add)
+    _querying_options(add)
     _running_options(add)
     _auditing_options(add)
     _shared_options(add)
@@ -172,6 +175,16 @@ def _using_options(add: dict[str, _Add]) -> None:
     _many(add["predict"], "--keep", "keep", "COLUMN", "copy it into the result, such as an identifier")
 
 
+def _querying_options(add: dict[str, _Add]) -> None:
+    query = add["query"]
+    query(
+        "person", nargs="?", metavar="PERSON", help="the id, as in the loan books (default: read from standard input)"
+    )
+    query("--wait", dest="wait_s", type=int, metavar="S", help="default: until the query is answered or lapses")
+    query("--afresh", action="store_true", help="pay for a new query, though an earlier one's answer was never read")
+    _many(add["simulate"], "--ask", "asks", "PERSON", "with job=query, whom peer 0 asks about")
+
+
 def _running_options(add: dict[str, _Add]) -> None:
     peer = add["peer"]
     peer("--data", metavar="PATH", help="your table, or a path for the task; a validator may have none")
@@ -235,11 +248,11 @@ def _shared_options(add: dict[str, _Add]) -> None:
         add[name]("--federation", metavar="ADDRESS", help="needed only if you have joined several")
     for name in (*_IN_A_FEDERATION, "join", *_READING):
         add[name]("--rpc", metavar="URL", help="the chain's JSON-RPC endpoint (default: the one you joined with)")
-    for name in ("create", "peer", *_READING):
+    for name in ("create", "peer", "query", *_READING):
         add[name]("--ipfs", metavar="MULTIADDR", help="the API of a Kubo that you run (default: one is started)")
     for name in _SIGNING:
         add[name]("--password-file", metavar="FILE", help="default: VEILSUM_PASSWORD, or else a prompt")
     for name in add.keys() - {*_SIMULATING, *_USING}:
         add[name]("--home", metavar="DIR", help="this member's folder (default: VEILSUM_HOME, or your data folder)")
-    for name in (*_SIMULATING, "audit", "status", "create", "archive", "coefficients", "summary"):
+    for name in (*_SIMULATING, "audit", "status", "query", "create", "archive", "coefficients", "summary"):
         add[name]("--json", action="store_true", help="print the result as one JSON object")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from veilsum.charter.units import ether
 from veilsum.cli.findings import aligned, audit_lines, counted
+from veilsum.cli.queries import lending_line
 from veilsum.simulation.results import RoundReport, Simulation
 from veilsum.tables.fit import Fit
 from veilsum.tables.summary import Summary
@@ -20,6 +21,10 @@ _MOST_SHOWN = 30  # rows of a table, at the end of a simulation
 
 
 def round_lines(report: RoundReport) -> Iterator[str]:
+    cost = f"{report.gas:>10,} gas  {report.seconds:6.2f} s"
+    if report.query is not None:
+        yield f"query {report.query:<5}  {len(report.accepted):>3} answers  {cost}"
+        return
     name = (
         f"round {report.round}"
         if report.round
@@ -27,7 +32,6 @@ def round_lines(report: RoundReport) -> Iterator[str]:
         if report.evaluation and report.evaluation.final
         else "preparation"
     )
-    cost = f"{report.gas:>10,} gas  {report.seconds:6.2f} s"
     if report.void:
         yield f"{name:<11}  void: {report.void}"
     else:
@@ -68,6 +72,10 @@ def simulation_lines(simulation: Simulation) -> Iterator[str]:
     yield from [*fit_lines(simulation.fit), ""] if simulation.fit else ()
     yield from [*summary_lines(simulation.summary, _MOST_SHOWN), ""] if simulation.summary else ()
     yield from audit_lines(simulation.audit)
+    if simulation.answers:
+        yield from (f"Query {answer.query}: {lending_line(answer)}" for answer in simulation.answers)
+        yield f"Record: {simulation.out}"
+        return
     yield from [f"Result: {_metrics(simulation.metrics)}"] * bool(simulation.metrics)
     yield f"Model:  {simulation.model}"
     yield from [f"For XGBoost: {simulation.xgboost}"] * bool(simulation.xgboost)

@@ -41,7 +41,34 @@ def conclude(
     closed, model = rehearsal.recorder.closed, folder / "model.safetensors"
     is_abandoned = rehearsal.host.ledger.is_abandoned
     kept = [report for report in closed if not report.void and not is_abandoned(report.chain_round)]
-    peers = [
+    job, xgboost = recipe.charter.job, folder / "xgboost.json"
+    if job in TREES:
+        export(folder, xgboost)
+    simulation = Simulation(
+        federation=rehearsal.federation.address,
+        model_hash=export(folder, model),
+        metrics=kept[-1].metrics,
+        rounds=[report for report in kept if report.round],
+        preparation=[report for report in kept if not report.round],
+        void_rounds=[report for report in closed if report.void],
+        peers=peer_reports(rehearsal, roles, epsilons, gains),
+        guarantee=guarantee,
+        audit=audit(folder, task=recipe.task if recipe.charter.runs_task else None),
+        out=str(folder),
+        model=str(model),
+        fit=coefficients(model) if job in REGRESSIONS else None,
+        summary=summary(model) if recipe.charter.sums_rows and job not in REGRESSIONS else None,
+        xgboost=str(xgboost) if job in TREES else None,
+        abandoned_rounds=[report for report in closed if not report.void and is_abandoned(report.chain_round)],
+        personal=str(folder / _PERSONAL) if gains else None,
+    )
+    return written(simulation, folder)
+
+
+def peer_reports(
+    rehearsal: Rehearsal, roles: Sequence[str], epsilons: Sequence[float | None], gains: Mapping[int, Gain | None]
+) -> list[PeerReport]:
+    return [
         PeerReport(
             peer=member.number,
             address=address,
@@ -56,26 +83,8 @@ def conclude(
         )
         for address, member in rehearsal.host.ledger.members.items()
     ]
-    job, xgboost = recipe.charter.job, folder / "xgboost.json"
-    if job in TREES:
-        export(folder, xgboost)
-    simulation = Simulation(
-        federation=rehearsal.federation.address,
-        model_hash=export(folder, model),
-        metrics=kept[-1].metrics,
-        rounds=[report for report in kept if report.round],
-        preparation=[report for report in kept if not report.round],
-        void_rounds=[report for report in closed if report.void],
-        peers=peers,
-        guarantee=guarantee,
-        audit=audit(folder, task=recipe.task if recipe.charter.runs_task else None),
-        out=str(folder),
-        model=str(model),
-        fit=coefficients(model) if job in REGRESSIONS else None,
-        summary=summary(model) if recipe.charter.sums_rows and job not in REGRESSIONS else None,
-        xgboost=str(xgboost) if job in TREES else None,
-        abandoned_rounds=[report for report in closed if not report.void and is_abandoned(report.chain_round)],
-        personal=str(folder / _PERSONAL) if gains else None,
-    )
+
+
+def written(simulation: Simulation, folder: Path) -> Simulation:
     (folder / "result.json").write_bytes(msgspec.json.format(msgspec.json.encode(simulation)))
     return simulation

@@ -95,11 +95,10 @@ def create(
         seats=agreed.seats,
         currency=currency_of(endpoint, terms.token),
         stake_wei=terms.stake_wei,
-        pool_wei=terms.budget_wei * terms.rounds,
+        pool_wei=terms.first_pool_wei,
         founding_gas=costs.FOUNDING_GAS,
-        round_gas=costs.SEAT_GAS * agreed.seats + costs.TRAINER_GAS * (len(seated) + len(others)),
-        batched_round_gas=costs.BATCHED_SEAT_GAS * agreed.seats
-        + costs.BATCHED_TRAINER_GAS * (len(seated) + len(others)),
+        round_gas=costs.round_gas(terms, len(seated) + len(others), batched=False),
+        batched_round_gas=costs.round_gas(terms, len(seated) + len(others), batched=True),
         gas_price_wei=endpoint.gas_price_wei(),
     )
     costs.require_timely_finality(endpoint, agreed)

@@ -8,7 +8,7 @@ from veilsum.charter.settings import TREES, Charter
 from veilsum.charter.table_jobs import summing_job_of
 from veilsum.commands.outputs import replacing, require_writable
 from veilsum.commands.sources import Access, open_record
-from veilsum.errors import RunError
+from veilsum.errors import InputError, RunError
 from veilsum_aggregator.jobs.survey import is_surveyed
 from veilsum_aggregator.jobs.trees import VALUES
 from veilsum_aggregator.model.state import State
@@ -25,6 +25,8 @@ def export(source: str | Path, output: str | Path, **access: Unpack[Access]) -> 
         with open_record(source, **access) as record:
             blobs, ledger = record.readable_blobs(), record.ledger()
             charter = record.charter(ledger.created)
+            if charter.job == "query":
+                raise InputError("A federation for queries has no model. `veilsum audit` lists its queries.")
             state = blobs.load_checkpoint(ledger.checkpoint, ledger.model_hash).state
     except (MalformedError, BrokenHistoryError) as error:
         raise RunError(f"The record cannot be read: {str(error).rstrip('.')}. `veilsum audit` says more.") from error

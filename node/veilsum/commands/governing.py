@@ -20,6 +20,7 @@ from veilsum.member.status import Status, status_of
 from veilsum.runtime import motions
 from veilsum.runtime.retraining import vote_to_retrain
 from veilsum_aggregator.model.events import NOBODY, Entry, MotionKind, Step, Withdrawn
+from veilsum_aggregator.round.bureau import MIN_ANSWERERS
 
 MotionName = Literal["admit", "admit-validator", "remove", "grant", "extend", "retrain", "pause", "resume", "end"]
 _KINDS = {
@@ -99,6 +100,11 @@ def start(*, password: str, **where: Unpack[Where]) -> None:
         raise InputError("Only the founder can start a federation, and only while it is forming. See `veilsum status`.")
     if ledger.validators < ledger.terms.seats:
         raise InputError(f"Fewer validators have joined than the {ledger.terms.seats} seats need. Wait for them.")
+    if ledger.bureau and sum(m.active and m.trains for m in ledger.members.values()) < MIN_ANSWERERS:
+        raise InputError(
+            f"Only members that have joined with a book by the start ever answer, and a query needs {MIN_ANSWERERS}. "
+            "Wait for more."
+        )
     follower.federation.transact(account, "start")
 
 
@@ -122,8 +128,10 @@ def withdraw(*, password: str, **where: Unpack[Where]) -> Withdrawal:
     currency = currency_of(follower.federation.rpc, follower.ledger.terms.token)
     amount_wei, ledger = _take(follower, account), follower.ledger
     # Its end frees the pool and the seats' stakes, and only a deadline can end it.
-    overdue_s = follower.federation.rpc.block("latest").timestamp - ledger.deadline
-    if ledger.step == Step.ENDED or overdue_s <= ledger.terms.step_s:
+    overdue_s = follower.federation.rpc.block("latest").timestamp - (ledger.due_at or ledger.deadline)
+    # A round with no query is not late, but a seat that has left needs it to be over.
+    is_only_idle = ledger.due_at is None and all(m.active for a, m in ledger.members.items() if a in ledger.seats)
+    if ledger.step == Step.ENDED or overdue_s <= ledger.terms.step_s or is_only_idle:
         return Withdrawal(amount_wei, currency)
     follower.federation.transact(account, "moveOn")
     follower.sync()

@@ -28,17 +28,19 @@ from veilsum.peer.waiting import waiting_for
 from veilsum.trainers.gain import Gain, Personal
 from veilsum_aggregator.jobs.evaluation import Evaluation
 from veilsum_aggregator.jobs.restart import memory_for
-from veilsum_aggregator.model.events import Ending
+from veilsum_aggregator.model.events import Ending, Step
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.messages import MAX_NAME_LENGTH
 from veilsum_aggregator.model.notes import MAX_ADDRESSES, Whereabouts
+from veilsum_aggregator.round.ledger import Ledger
+from veilsum_aggregator.veils.lookup import Asker, Book, answer, capacity_for
 
 _log = logging.getLogger(__name__)
 
 
 class PeerResult(msgspec.Struct, frozen=True):
     federation: str
-    model: str | None = None  # None after a check, or if this peer left before the end
+    model: str | None = None  # None after a check, after queries, or if this peer left before the end
     model_hash: str | None = None
     training_s: float | None = None  # after a check
     evaluation: Evaluation | None = None  # the federation's latest, with `evaluate`
@@ -85,7 +87,8 @@ def peer(
     require_fitting_models(charter, None, own_model)
     if epsilon is not None:
         _require_stricter(epsilon, charter, has_data=data is not None)
-    if data is not None:
+    book = _own_book(charter, data, task_file, follower.ledger, account.address.lower())
+    if data is not None and book is None:
         from veilsum.trainers.own_data import own_trainer  # imports torch
 
         trainer = own_trainer(
@@ -103,7 +106,7 @@ def peer(
         station.relays = membership.relay_addresses()
         ours = Whereabouts(tuple(station.addresses(announce)[:MAX_ADDRESSES]), tuple(station.relays[:MAX_ADDRESSES]))
         service = Service(account, follower, charter, station, currency, batching)
-        service.check_standing(has_data=trainer is not None)
+        service.check_standing(has_data=data is not None)
         if epsilon is not None:
             service.hold_to(epsilon, for_good=not check)
         if trainer and not why_not_retrainable(charter):
@@ -119,14 +122,22 @@ def peer(
             began = time.perf_counter()
             if trainer:
                 trainer.train_once(origin)
+            if book:
+                _rehearse_answer(book)
             return PeerResult(address, training_s=_within_deadline(time.perf_counter() - began, charter.submit_s))
 
-        service.take_part(origin, trainer, trainer.judge if trainer else None, task_file, reporter, name, ours)
+        service.take_part(origin, trainer, trainer.judge if trainer else None, task_file, reporter, name, ours, book)
         ledger = follower.ledger
         if not ledger.members[service.address].active:
             _log.info("This peer is no longer a member. `veilsum withdraw` takes what it is owed.")
             return PeerResult(address)
         ending = waiting_for(ledger).why
+        if ledger.bureau:
+            _log.info("%s", ending)
+            time.sleep(linger_s)  # the last asker may have yet to fetch our answer
+            if ledger.ending == Ending.STALLED:
+                raise RunError(f"{ending} `veilsum withdraw` takes what this member is owed.")
+            return PeerResult(address)
         model = membership.folder / "model.safetensors"
         write_model(model, charter, ledger.created.model_hash, state := service.last_state(), address)
         _log.info("%s The model, with hash %s, is in %s", ending, ledger.model_hash.hex(), model)
@@ -140,6 +151,25 @@ def peer(
     if ledger.ending == Ending.STALLED:
         raise RunError(f"{ending} Its last model is in {model}.")
     return result
+
+
+def _own_book(charter: Charter, data: str | Path | None, task: Path | None, ledger: Ledger, us: str) -> Book | None:
+    if charter.job != "query" or data is None:
+        return None
+    if task:
+        raise InputError("job=query runs no task. Leave --task out, and give the loan book with --data.")
+    from veilsum.trainers.book import read_book  # imports polars
+
+    book = read_book(Path(data), charter.column, charter.amount)
+    if ledger.bureau and ledger.step != Step.FORMING and us not in ledger.bureau.lenders:
+        _log.warning("This member can ask, but its book is never asked: the answerers were fixed at the start.")
+    _log.info("The book has %d borrowers. Others see only that it has at most %d.", len(book), capacity_for(len(book)))
+    return book
+
+
+def _rehearse_answer(book: Book) -> None:
+    for _ in answer(book, Asker.about("nobody", os.urandom).enquiry, 0, b"", os.urandom)[1]:
+        pass
 
 
 def _with_personal(result: PeerResult, personal: Personal | None, path: Path) -> PeerResult:

@@ -46,6 +46,7 @@ def simulate(
     start_from: str | Path | None = None,
     own_models: Sequence[str] = (),
     forgets: Sequence[str] = (),
+    asks: Sequence[str] = (),
     chain: Chain = "ganache",
     batching: bool = True,
     ray: str | None = None,
@@ -60,7 +61,7 @@ def simulate(
     `settings` override the keys of the charter file. With `batching`, a relay posts the peers' messages together.
     `ray` is the address of a Ray cluster, on which the peers then train. `tensorboard` is a folder for the metrics.
     `start_from` is a safetensors file with the first weights, `own_models` are the peers' architectures where they
-    distil, and each of `forgets` is "PEER:ROUND".
+    distil, and each of `forgets` is "PEER:ROUND". With job=query, `asks` are the people whom peer 0 asks about.
     Raises InputError before anything has started, ServiceError if the testnet fails, and RunError if the federation
     stops short.
     """
@@ -74,6 +75,15 @@ def simulate(
         raise InputError(f"--ray must be the HOST:PORT of a running Ray cluster, or auto, not {ray!r}.")
     if out:
         require_unused(Path(out))
+    if recipe.charter.job == "query":
+        for option, value in {"attack": attacks, "rounds": rounds, "ray": ray, "tensorboard": tensorboard}.items():
+            if value:
+                raise InputError(f"job=query takes no --{option}. Leave it out.")
+        from veilsum.commands.trial_queries import try_queries
+
+        return try_queries(recipe, asks, chain, partial(_make_folder, out), on_round, progress, batching=batching)
+    if asks:
+        raise InputError("--ask goes with --set job=query. Add that, or leave --ask out.")
     if tensorboard:
         require_tensorboard(Path(tensorboard))
     workload, origin = load(setup, progress)

@@ -19,13 +19,14 @@ _STEPS = {
     "Sum": (Topic.SUM, "shares"),
     "Vote": (Topic.VOTE, "votes"),
 }
+_QUERY_STEPS = {"Submit": (Topic.UPDATE, "answers"), "Sum": (Topic.VOTE, "votes")}
 
 
 class Now(msgspec.Struct, frozen=True):
     step: str
     chain_round: int
     rounds_left: int
-    deadline: int
+    deadline: int | None  # None while a federation for queries is idle
     seats: list[str]
     waiting: Waiting
     posted: dict[str, str]  # by step, in a round
@@ -55,9 +56,8 @@ def round_view(workbook: Workbook, number: int) -> Mapping[str, object] | None:
 def _now(inquiry: Inquiry) -> Now:
     ledger = inquiry.ledger
     waiting = waiting_for(ledger, inquiry.cohort())
-    posted = {
-        step: f"{ledger.round.speakers[topic]:,} {noun}" for step, (topic, noun) in _STEPS.items() if ledger.round
-    }
+    steps = _QUERY_STEPS if ledger.bureau else _STEPS
+    posted = {step: f"{ledger.round.speakers[topic]:,} {noun}" for step, (topic, noun) in steps.items() if ledger.round}
     seats = [seat for seat in ledger.seats if seat != NOBODY]
     step = ledger.step.name.capitalize()
-    return Now(step, ledger.round_number, ledger.rounds_left, ledger.deadline, seats, waiting, posted)
+    return Now(step, ledger.round_number, ledger.rounds_left, ledger.due_at, seats, waiting, posted)

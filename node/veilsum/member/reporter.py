@@ -14,6 +14,7 @@ from veilsum.peer.waiting import Waiting, waiting_for
 from veilsum_aggregator.jobs.evaluation import Evaluation, is_closing
 from veilsum_aggregator.model.events import Finalized, Voided
 from veilsum_aggregator.model.messages import Topic, VoidReason
+from veilsum_aggregator.round.bureau import Bureau
 from veilsum_aggregator.round.ledger import Ledger
 from veilsum_aggregator.round.transcript import Transcript
 
@@ -28,6 +29,7 @@ class Reporter:
         self._address, self._currency = address, currency
         self._waiting: Waiting | None = None
         self._waiting_since: float | None = None
+        self._settled: int | None = None  # how many queries were, at the last look
         self._registry = registry = CollectorRegistry()
         self._rounds = Counter("veilsum_rounds", "Closed rounds, by our update's fate", ["update"], registry=registry)
         self._gas = Counter("veilsum_gas", "Gas that this peer has used", registry=registry)
@@ -57,6 +59,8 @@ class Reporter:
         if member := ledger.members.get(self._address):
             self._earned.set(member.earned_wei)
             self._slashed.set(member.slashed_wei)
+        if ledger.bureau:
+            self._mention_queries(ledger.bureau, ledger)
         if (waiting := waiting_for(ledger)) != self._waiting:
             self._waiting, self._waiting_since = waiting, time.monotonic()
         elif self._waiting_since and time.monotonic() > self._waiting_since + _MENTION_AFTER_S:
@@ -92,6 +96,18 @@ class Reporter:
             self._currency.show(earned_wei),
             extra={"facts": {"round": number, "update": fate, "model_hash": closing.outcome.model_hash.hex()}},
         )
+
+    def _mention_queries(self, bureau: Bureau, ledger: Ledger) -> None:
+        settled = len(bureau.queries) - len(bureau.queue)
+        for query in bureau.queries[settled if self._settled is None else self._settled : settled]:
+            fate = "accepted" if self._address in query.answers else "absent"
+            self._rounds.labels(fate if query.state == "answered" else "void").inc()
+            _log.info(
+                "Query %d, of %s, is settled with %d of %d answers.",
+                *(query.number, named(ledger, [query.asker]), len(query.answers), len(query.answerers)),
+                extra={"facts": {"round": query.settled_in, "query": query.number, "state": query.state}},
+            )
+        self._settled = settled
 
     def _mention_rule(self, transcript: Transcript, closing: Finalized | Voided) -> None:
         number, ours = transcript.round.number, transcript.expected.get(Topic.SET)

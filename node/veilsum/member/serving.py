@@ -11,6 +11,7 @@ from eth_account.signers.local import LocalAccount
 from veilsum.chain.follower import Follower
 from veilsum.chain.pace import LONGEST_POLL_S, Pace
 from veilsum.charter.meaning import scheme_of, terms_of
+from veilsum.charter.queries import tariff_of
 from veilsum.charter.settings import Charter
 from veilsum.charter.units import Currency
 from veilsum.errors import InputError, RunError, ServiceError
@@ -40,6 +41,7 @@ from veilsum_aggregator.model.notes import Whereabouts
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
 from veilsum_aggregator.round.ledger import Ledger
+from veilsum_aggregator.veils.lookup import Book
 
 _ROUNDS_OF_GAS = 2
 _NEEDS_KEY = (
@@ -152,9 +154,11 @@ class Service:
         reporter: Reporter,
         name: str,
         whereabouts: Whereabouts,
+        book: Book | None = None,
     ) -> None:
         """Enrol, and work until the federation ends or we are no longer in it."""
-        enrol = partial(self._enrol, name, whereabouts, trains=trainer is not None)
+        has_data = trainer is not None or book is not None
+        enrol = partial(self._enrol, name, whereabouts, trains=has_data)
         enrolled_in = patiently(enrol)
         scheme = scheme_of(self.charter, origin, self.station.keyring, task)
         peer = Peer(
@@ -164,6 +168,8 @@ class Service:
             judge=judge,
             room=FolderWorkroom(self.station.cache),
             box_key=box_key(self.account),
+            tariff=tariff_of(self.charter),
+            book=book,
         )
         us = Participant(self.account, self.journal(), partial(decide, peer))
         clock, pace = patiently(partial(ChainClock, self.follower.federation.rpc, LONGEST_POLL_S)), Pace()
@@ -175,7 +181,7 @@ class Service:
             if host.ledger is not enrolled_in:
                 _log.warning("The chain was reorganised. This peer sends again whatever that took back.")
                 if self.address not in host.ledger.members:
-                    self.check_standing(has_data=trainer is not None)
+                    self.check_standing(has_data=has_data)
                 enrolled_in = enrol()
             self.station.tend(host.ledger)
             clock.poll_s = pace.poll_s(self.follower.federation.history_hash)

@@ -78,7 +78,7 @@ def status_of(follower: Follower) -> Status:
         step=ledger.step.name.lower(),
         chain_round=ledger.round_number,
         rounds_left=ledger.rounds_left,
-        seconds_left=None if ledger.step == Step.ENDED else max(ledger.deadline - now, 0),
+        seconds_left=None if ledger.step == Step.ENDED or ledger.due_at is None else max(ledger.due_at - now, 0),
         waiting=waiting_for(ledger),
         model_hash=ledger.model_hash.hex(),
         reachable=any(map(is_dialable, everybodys_addresses(ledger))),

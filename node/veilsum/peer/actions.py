@@ -11,8 +11,10 @@ from veilsum_aggregator.model.interfaces import Entropy, Judge, Seat, Trainer, V
 from veilsum_aggregator.model.messages import BlobRef, Message, Topic
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import Buffer
+from veilsum_aggregator.round.billing import Tariff
 from veilsum_aggregator.round.ledger import Ledger
 from veilsum_aggregator.round.transcript import Transcript
+from veilsum_aggregator.veils.lookup import Book
 
 
 @dataclass
@@ -31,6 +33,8 @@ class Peer:
     judge: Judge | None = field(default=None, kw_only=True)
     room: Workroom | None = field(default=None, kw_only=True)
     box_key: bytes = field(default=b"", kw_only=True, repr=False)  # the private half
+    tariff: Tariff | None = field(default=None, kw_only=True)  # in a federation for queries
+    book: Book | None = field(default=None, kw_only=True, repr=False)
     _workings: WeakKeyDictionary[Transcript, Workings] = field(default_factory=WeakKeyDictionary, init=False)
 
     def workings(self, transcript: Transcript) -> Workings:

@@ -8,25 +8,26 @@ So do the signatures that fix, abandon or finalise a round: the contract takes t
 even one that lacks the messages behind them, where nobody could finish or audit that round.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from veilsum.peer import work
 from veilsum.peer.accusing import accusations
-from veilsum.peer.actions import Action, BlobAccess, Call, Compute, Draft, Erase, Fetch, Journal, Peer, Send, View, Work
+from veilsum.peer.actions import Action, BlobAccess, Call, Draft, Erase, Fetch, Journal, Peer, View
+from veilsum.peer.lending import Clerk
+from veilsum.peer.speaking import GRACES_PER_STEP, Speaker
 from veilsum.peer.turns import Turn
-from veilsum_aggregator.model.events import NOBODY, Step
+from veilsum_aggregator.model.events import Step
 from veilsum_aggregator.model.interfaces import Seat
 from veilsum_aggregator.model.messages import BlobRef, Topic
 from veilsum_aggregator.model.wire import MalformedError, decode
-from veilsum_aggregator.round.ledger import Ledger, Round
+from veilsum_aggregator.round.ledger import Ledger
 from veilsum_aggregator.round.poll import Poll
 from veilsum_aggregator.round.transcript import Transcript
 
 _FETCHES_PER_STEP = 20
-_GRACES_PER_STEP = 50  # a seat waits this fraction of a step for a slower one, and as long for each seat before it
 _POLL_WAITS_PER_STEP = 5  # once a majority has given its opinions, the rest have this fraction of a step
 _TURNS = 8
 _NO_MORE_ROUNDS = 2**32
@@ -40,18 +41,23 @@ def decide(peer: Peer, view: View, journal: Journal) -> list[Action]:
     if ledger.step == Step.ENDED:
         return actions
     if member and ledger.round and (member.active or peer.address in ledger.seats):
-        actions += _Look(peer, view, ledger.round, journal).actions()
+        look = peer, view, ledger.round, journal
+        actions += Clerk(*look).actions(ledger.bureau) if ledger.bureau else _Look(*look).actions()
     founding = ledger.step == Step.FORMING and peer.address == ledger.created.founder
     if founding and not ledger.admitted and ledger.validators >= ledger.terms.seats:
         actions.append(Call("start", ()))
+    if (due_at := ledger.due_at) is None:
+        return actions
     # In turns, so that a late step does not cost every member a transaction.
-    turn_s = (member.number % _TURNS if member else _TURNS) * ledger.terms.step_s // _GRACES_PER_STEP
-    return [*actions, Call("moveOn", (), not_before=ledger.deadline + 1 + turn_s)]
+    turn_s = (member.number % _TURNS if member else _TURNS) * ledger.terms.step_s // GRACES_PER_STEP
+    return [*actions, Call("moveOn", (), not_before=due_at + 1 + turn_s)]
 
 
 def awaited_block(ledger: Ledger, transcript: Transcript | None) -> int:
     """The newest block on whose finality any action can depend."""
     blocks = [ledger.ended_in_block, ledger.round.began_in_block if ledger.round else 0]
+    if ledger.bureau:
+        blocks.append(ledger.bureau.awaited_block)
     if transcript:
         blocks += [transcript.decided_in_block, transcript.fixed_in_block, *transcript.shared_in_block.values()]
         blocks += [transcript.veto.closed_in_block or 0] if transcript.veto else []
@@ -71,11 +77,8 @@ def _erase_spent_keys(address: str, view: View, journal: Journal) -> Iterator[Er
         yield Erase(spent)
 
 
-class _Look:
+class _Look(Speaker):
     """One look at a round in progress."""
-
-    def __init__(self, peer: Peer, view: View, round_: Round, journal: Journal) -> None:
-        self.peer, self.view, self.round, self.journal = peer, view, round_, journal
 
     def actions(self) -> Iterator[Action]:
         address, transcript = self.peer.address, self.view.transcript
@@ -177,21 +180,6 @@ class _Look:
             due = poll.majority_at + self.view.ledger.terms.step_s // _POLL_WAITS_PER_STEP
             yield from self._say(poll.closing, transcript.inputs[poll.closing], partial(work.endorse, b""), None, due)
 
-    def _owes(self, topic: Topic) -> bool:
-        return (self.peer.address, topic) not in self.round.posted
-
-    def _say(
-        self, topic: Topic, inputs: bytes, job: Work, attempt: Hashable = None, not_before: int = 0
-    ) -> Iterator[Action]:
-        if not self._owes(topic):
-            return
-        said = self.journal.said(self.round.number).get(topic)
-        if said is None:
-            yield Compute(self.round.number, topic, inputs, job, attempt, not_before)
-        elif said.inputs == inputs:
-            yield Send(said)
-        # Otherwise the chain has changed under a message that may be out, and we say no second one.
-
     def _endorse(self, transcript: Transcript, topic: Topic) -> Iterator[Action]:
         if topic in transcript.expected:
             yield from self._say(topic, transcript.inputs[topic], partial(work.endorse, transcript.expected[topic]))
@@ -211,19 +199,7 @@ class _Look:
     def _certify(
         self, transcript: Transcript, topic: Topic, body: bytes, function: str, *arguments: object
     ) -> Iterator[Call]:
-        """Hand a quorum's signatures to the contract: at once if we were the last seat to sign, else in our turn."""
-        ledger = self.view.ledger
-        signers = transcript.signers(topic, body, ledger.seats)
-        if len(signers) < ledger.terms.quorum or self.peer.address not in ledger.seats:
-            return
-        all_spoke = all(seat == NOBODY or (seat, topic) in self.round.posted for seat in ledger.seats)
-        not_before = 0
-        if not all_spoke or list(signers)[-1] != self.peer.address:
-            _, quorum_at = list(signers.values())[ledger.terms.quorum - 1]
-            turn_s = (1 + ledger.seats.index(self.peer.address)) * ledger.terms.step_s // _GRACES_PER_STEP
-            not_before = min(quorum_at + turn_s, ledger.deadline)
-        signatures = [signers[sender][0].signature for sender in sorted(signers)[: ledger.terms.quorum]]
-        yield Call(function, (*arguments, signatures), not_before)
+        return self._hand_in(transcript.signers(topic, body, self.view.ledger.seats), topic, function, *arguments)
 
     def _fetch(self, blobs: Iterable[BlobRef]) -> Iterator[Fetch]:
         pause_s = 1 + self.view.ledger.terms.step_s // _FETCHES_PER_STEP

@@ -6,6 +6,7 @@ import msgspec
 
 from veilsum_aggregator.model.events import NOBODY, Ending, Step
 from veilsum_aggregator.model.messages import Topic
+from veilsum_aggregator.round.bureau import Bureau
 from veilsum_aggregator.round.ledger import Ledger, Round
 
 _DUTIES = {
@@ -41,7 +42,20 @@ def waiting_for(ledger: Ledger, cohort: Set[str] | None = None) -> Waiting:
         return Waiting("All have joined, and the founder's peer has yet to start.", (ledger.created.founder,))
     if ledger.round is None:
         return Waiting("The federation is paused, until its deadline or a vote to resume.")
+    if ledger.bureau:
+        return _waiting_at(ledger.bureau, ledger.round, ledger)
     return _waiting_in(ledger.round, ledger, cohort)
+
+
+def _waiting_at(bureau: Bureau, round_: Round, ledger: Ledger) -> Waiting:
+    if bureau.is_idle:
+        return Waiting("No query is open. `veilsum query` asks one.")
+    if (query := bureau.current) and query.state == "open":
+        return Waiting(f"Members have yet to answer query {query.number}.", query.silent)
+    topic = Topic.SET if ledger.step < Step.SUM else Topic.VOTE
+    owing = tuple(seat for seat in ledger.seats if seat != NOBODY and (seat, topic) not in round_.posted)
+    matter = f"query {query.number}" if query else "an empty round"
+    return Waiting(f"A quorum of {ledger.terms.quorum} seats has yet to settle {matter}.", owing)
 
 
 def _waiting_in(round_: Round, ledger: Ledger, cohort: Set[str] | None) -> Waiting:

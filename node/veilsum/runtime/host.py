@@ -141,10 +141,10 @@ class Host:
     def _rest(self, view: View, now: int, later: Sequence[int], *, ended: bool) -> bool:
         if ended and view.is_final(self.ledger.ended_in_block):
             return False
-        if not ended and not later:
+        if not ended and not later and self.ledger.due_at is not None:
             raise RunError("Every peer is gone, so nobody can move the round on. Keep at least one peer online.")
         # A reorganisation could still take the end back, and nobody would be there to reach it again.
-        self._clock.idle(now + 1 if ended else min(later))
+        self._clock.idle(now + 1 if ended else min(later, default=now + 1))
         self._stale = True
         return True
 

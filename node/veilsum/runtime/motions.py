@@ -15,7 +15,7 @@ from veilsum.runtime.joining import box_key
 from veilsum_aggregator.encoding.keyring import Grant, Rotation
 from veilsum_aggregator.encoding.sealing import ViewingKey
 from veilsum_aggregator.model.events import Motion, MotionKind, Step
-from veilsum_aggregator.model.notes import Ballot, Erasure, Note, Whereabouts
+from veilsum_aggregator.model.notes import Ballot, Enquiry, Erasure, Note, Whereabouts
 from veilsum_aggregator.model.wire import MalformedError, decode, encode
 from veilsum_aggregator.round.ledger import Ledger, recall_in
 
@@ -63,11 +63,12 @@ def name_of(motion: Motion) -> str:
     return "grant"
 
 
-def post_note(follower: Follower, account: LocalAccount, says: Whereabouts | Ballot | Erasure) -> None:
+def post_note(follower: Follower, account: LocalAccount, says: Whereabouts | Ballot | Erasure | Enquiry) -> int:
+    """Returns the gas used."""
     terms, noted_at = follower.ledger.terms, follower.ledger.members[account.address.lower()].noted_at
     if follower.federation.rpc.block("latest").timestamp < noted_at + terms.note_gap_s:
         time.sleep(terms.note_gap_s)  # the contract's rate limit
-    follower.federation.pay(account, "note", encode(Note(says)), terms.note_fee_wei, terms.token)
+    return follower.federation.pay(account, "note", encode(Note(says)), terms.note_fee_wei, terms.token)
 
 
 def vote(

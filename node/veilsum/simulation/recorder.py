@@ -19,6 +19,7 @@ from veilsum_aggregator.model.events import NOBODY, Finalized, Voided
 from veilsum_aggregator.model.messages import BlobRef, Topic, VoidReason
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import decode
+from veilsum_aggregator.round.bureau import Query
 from veilsum_aggregator.round.settle import payouts
 from veilsum_aggregator.round.transcript import Transcript
 
@@ -67,8 +68,31 @@ class Recorder:
         else:
             report = msgspec.structs.replace(report, void=self._why_void(transcript, closing))
         self.void_reason = VoidReason(closing.reason) if isinstance(closing, Voided) else None
+        self._close(report)
+
+    def query_settled(self, query: Query, metrics: dict[str, float]) -> None:
+        assert query.settled_in is not None
+        report = RoundReport(
+            round=query.number + 1,
+            chain_round=query.settled_in,
+            seconds=round(time.perf_counter() - self._began, 3),
+            gas=self._gas,
+            bytes=sum(answer.blob.size for answer in query.answers.values()),
+            accepted=sorted(self._numbers[address] for address in query.answers),
+            rejected={},
+            absent=self._by_number({a: self._remarks.get(a, "it gave no answer") for a in query.silent}),
+            topped_up=[],
+            scored=False,
+            clipped=0,
+            cuts={},
+            metrics=metrics,
+            query=query.number,
+        )
+        self._close(report, is_private=True)
+
+    def _close(self, report: RoundReport, *, is_private: bool = False) -> None:
         self.closed.append(report)
-        self._writer.round_closed(Measures(report.chain_round, report.gas, {**report.metrics}))
+        self._writer.round_closed(Measures(report.chain_round, report.gas, {} if is_private else {**report.metrics}))
         self._on_round(report)
         self.restart_clock()  # evaluation and printing are the simulator's, and no part of a round
 

@@ -22,6 +22,7 @@ from veilsum.chain.rpc import Rpc
 from veilsum.chain.sending import Payload
 from veilsum.charter.budget import Budget
 from veilsum.charter.meaning import scheme_of, terms_of
+from veilsum.charter.queries import tariff_of
 from veilsum.errors import RunError, ServiceError
 from veilsum.ipfs.blobs import Blobs
 from veilsum.ipfs.kubo import Kubo
@@ -51,6 +52,7 @@ from veilsum_aggregator.model.messages import VoidReason
 from veilsum_aggregator.model.notes import Erasure
 from veilsum_aggregator.model.state import Checkpoint, State
 from veilsum_aggregator.round.transcript import Transcript
+from veilsum_aggregator.veils.lookup import Book
 
 _GAS_MONEY_WEI = 10**24
 
@@ -79,7 +81,7 @@ class Rehearsal:
         testnet: Testnet,
         workload: Workload,
         origin: State,
-        cast: Sequence[tuple[Trainer, Attack]],
+        cast: Sequence[tuple[Trainer | None, Attack]],
         validators: int,
         out: Path,
         on_round: Callable[[RoundReport], None],
@@ -88,6 +90,7 @@ class Rehearsal:
         batching: bool = True,
         trainers_at_once: int = 0,
         for_seats: Callable[..., Any] = operator.call,  # runs their long work
+        books: Sequence[Book] = (),  # by peer, in a federation for queries
     ) -> None:
         judges = judges_of(workload) if judges is None else judges
         self._testnet, self._room = testnet, FolderWorkroom(testnet.scratch, for_seats)
@@ -98,6 +101,7 @@ class Rehearsal:
         self.founder: LocalAccount = Account.create()
         accounts: list[LocalAccount] = [Account.create() for _ in cast]
         self.addresses = [account.address.lower() for account in accounts]
+        self._books = dict(zip(self.addresses, books, strict=False))
         self.scheme = scheme_of(self._charter, origin, Keyring([self.viewing_key]), workload.recipe.task)
         with ExitStack() as stack:
             writer = RunWriter(out, self.viewing_key)
@@ -193,7 +197,7 @@ class Rehearsal:
 
     def _found(self, origin: State, validators: int, writer: RunWriter) -> Federation:
         terms = terms_of(self._charter, origin)
-        pool_wei = terms.budget_wei * terms.rounds
+        pool_wei = terms.first_pool_wei
         self._testnet.fund(self.founder.address, pool_wei + _GAS_MONEY_WEI)
         charter = self._charter.hash, self.blobs.store(self._charter.encode())
         model = origin.hash, self.blobs.store(*Checkpoint(origin).pieces())
@@ -220,18 +224,25 @@ class Rehearsal:
         return Batcher(follower, Purse(self.federation, account, _GAS_MONEY_WEI, on_spent=self.recorder.spent))
 
     def _enlist(
-        self, account: LocalAccount, journal: SqliteJournal, trainer: Trainer, attack: Attack, judge: Judge | None
+        self,
+        account: LocalAccount,
+        journal: SqliteJournal,
+        trainer: Trainer | None,
+        attack: Attack,
+        judge: Judge | None,
     ) -> Participant:
         self._testnet.fund(account.address, self._charter.stake_wei + _GAS_MONEY_WEI)
         sign = partial(self.federation.domain.sign, account)
         peer = KeyHolder(
             account.address.lower(),
-            attack.wrap(trainer),
+            None if trainer is None else attack.wrap(trainer),
             os.urandom,
             sign,
             judge=judge,
             room=self._room,
             box_key=box_key(account),
+            tariff=tariff_of(self._charter),
+            book=self._books.get(account.address.lower()),
         )
         self._peers[peer.address] = peer
         return Participant(account, journal, partial(_decide_as, attack, peer))

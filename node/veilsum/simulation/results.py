@@ -3,6 +3,7 @@
 import msgspec
 
 from veilsum.audit.report import AuditReport
+from veilsum.runtime.lending import Lending
 from veilsum.tables.fit import Fit
 from veilsum.tables.summary import Summary
 from veilsum.trainers.gain import Gain
@@ -30,6 +31,7 @@ class RoundReport(msgspec.Struct, frozen=True):
     vetoed_by: list[int] = []  # the seats that objected to the new model, if they were enough to undo it
     evaluation: Evaluation | None = None  # on the peers' held-out rows, of the model that it began with
     lineage: int = 0  # how often the federation had gone back
+    query: int | None = None  # the one that it settled
 
 
 class PeerReport(msgspec.Struct, frozen=True):
@@ -56,9 +58,10 @@ class Simulation(msgspec.Struct, frozen=True):
     guarantee: str
     audit: AuditReport
     out: str
-    model: str
+    model: str  # empty with job=query
     abandoned_rounds: list[RoundReport] = []  # that the federation went back on
     personal: str | None = None  # the folder of the peers' own models
     fit: Fit | None = None  # of a regression
+    answers: list[Lending] = []  # with job=query, in the order of asking
     summary: Summary | None = None  # of any other job on a table's rows
     xgboost: str | None = None  # the file that holds the trees in XGBoost's format

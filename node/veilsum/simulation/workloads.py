@@ -97,6 +97,8 @@ def judges_of(workload: Workload) -> Mapping[int, Judge]:
 
 
 def prepare(recipe: Recipe, progress: Progress) -> Workload:
+    if recipe.charter.job == "query":
+        raise InputError("job=query trains nothing to probe or compare. Try it with `veilsum simulate --ask PERSON`.")
     if recipe.charter.sums_rows:
         return SummingWorkload(recipe)
     if recipe.charter.job == "stats":

@@ -15,6 +15,7 @@ from veilsum.errors import InputError
 from veilsum.tables.features import require_room
 from veilsum.tables.reading import Table, read_column, read_table
 from veilsum.tables.schema import Schema, schema_in
+from veilsum.trainers.book import read_book
 from veilsum.trainers.column import ColumnTrainer
 from veilsum.trainers.distilling import DistillingTrainer, Public, first_labels, with_own_model
 from veilsum.trainers.gain import Personal, Personalising
@@ -26,7 +27,7 @@ from veilsum.trainers.summing.trainer import SummingTrainer
 from veilsum.trainers.table import Examples, TableTrainer, first_table_model, founding_examples, table_task
 from veilsum.trainers.task import Task, load_task
 from veilsum.trainers.warm_start import warmed
-from veilsum_aggregator.jobs import stats
+from veilsum_aggregator.jobs import query, stats
 from veilsum_aggregator.model.interfaces import Assessment, CannotContributeError, CannotJudgeError, Judge, Trainer
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import State
@@ -132,6 +133,10 @@ class _OwnSums:
 
 def founding_state(charter: Charter, data: str | None, task: Path | None, start: Path | None = None) -> State:
     """It shows nothing of the founder's rows but column names, kinds and the target's classes."""
+    if charter.job == "query":
+        if data is not None:
+            read_book(Path(data), charter.column, charter.amount)
+        return query.FIRST_STATE
     if charter.job == "stats" and charter.column:
         if data is not None:
             own_trainer(charter, data, task)  # a misspelt column is best found before the charter is on chain

@@ -4,9 +4,11 @@ const MOST_METRICS = 6;
 
 function verdict(box, report) {
   const pending = !store.caughtUp && report.ok;
-  const rebuilt = report.with_key
-    ? `${count(report.rounds, "round")} rebuilt bit for bit`
-    : "Without a key, no model was rebuilt";
+  const rebuilt = report.queries
+    ? `Queries on record: ${whole(report.queries.length)}`
+    : report.with_key
+      ? `${count(report.rounds, "round")} rebuilt bit for bit`
+      : "Without a key, no model was rebuilt";
   const isUnread = (round) => round.closed === "finalised" && ["public", "skipped"].includes(round.depth);
   const unread = report.with_key ? store.rounds.filter(isUnread).length : 0;
   const asides = [
@@ -80,7 +82,7 @@ function nowOf(now) {
     : now.step;
   const rows = [
     ["Waiting for", memberLinks(now.waiting.members)],
-    ["Deadline", moment(now.deadline)],
+    ["Deadline", now.deadline === null ? "None" : moment(now.deadline)],
     ["Committee", memberLinks(now.seats)],
   ];
   return [

@@ -1,0 +1,91 @@
+"""What a round of a federation for queries signs and pays. Its seats and the audit both work that out here."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from veilsum_aggregator.model import events
+from veilsum_aggregator.model.events import NOBODY, Outcome
+from veilsum_aggregator.model.messages import Message, Topic
+from veilsum_aggregator.model.wire import digest
+from veilsum_aggregator.round.bureau import Bureau, Query
+from veilsum_aggregator.round.ledger import Round
+from veilsum_aggregator.round.statements import statement_inputs
+
+Standing: TypeAlias = Literal["queued", "open", "answered", "lapsed", "refused"]
+
+
+@dataclass(frozen=True)
+class Tariff:
+    """The part of the charter that the contract's terms do not show."""
+
+    daily_queries: int  # of one member, in any 24 hours
+    validator_percent: int
+
+    def standing(self, query: Query) -> Standing:
+        return "refused" if query.nth_today > self.daily_queries else query.state
+
+
+@dataclass(frozen=True)
+class Bill:
+    round: Round
+    query: Query | None  # None in a round that only clears the contract's count of stalls
+    tariff: Tariff
+
+    @classmethod
+    def of(cls, round_: Round, bureau: Bureau, tariff: Tariff) -> "Bill | None":
+        """None until there is something to settle. It never changes afterwards."""
+        query = bureau.matters.get(round_.number)
+        if round_.number not in bureau.matters or (query and tariff.standing(query) == "open"):
+            return None
+        return cls(round_, query, tariff)
+
+    @property
+    def set_hash(self) -> bytes:
+        about = (self.query.number, self.query.enquiry, self.tariff.standing(self.query)) if self.query else ()
+        return digest("bill", self.round.inputs, about)
+
+    @property
+    def set_inputs(self) -> bytes:
+        return statement_inputs(self.round.inputs, Topic.SET, self.set_hash)
+
+    @property
+    def is_fixed(self) -> bool:
+        return any(
+            isinstance(e.event, events.SetFixed) and e.event.set_hash == self.set_hash for e in self.round.entries
+        )
+
+    def signers(self, topic: Topic, inputs: bytes, body: bytes) -> dict[str, tuple[Message, int]]:
+        """In order, with the time. Signatures on the set count only until it is fixed, since pay depends on them."""
+        signed = {}
+        for entry in self.round.entries:
+            if topic == Topic.SET and isinstance(entry.event, events.SetFixed):
+                break
+            if isinstance(posted := entry.event, events.Posted):
+                message = posted.message
+                if (message.topic, message.inputs, message.body) == (topic, inputs, body):
+                    signed[posted.sender] = message, entry.at
+        return signed
+
+    def outcome(self, quorum: int) -> Outcome:
+        """Once the set is fixed. There is no model, so the first state stays."""
+        amounts_wei = +self._amounts_wei(quorum)
+        payees = tuple(sorted(amounts_wei))
+        paid = payees, tuple(amounts_wei[payee] for payee in payees)
+        return Outcome(self.round.model_hash, self.round.checkpoint, *paid, cuts=(), last=False)
+
+    def _amounts_wei(self, quorum: int) -> Counter[str]:
+        """A lapsed query is paid back. One over the limit is not, or it could hold up the queue for nothing."""
+        query, budget_wei = self.query, self.round.budget_wei
+        if query is None:
+            return Counter()
+        if (standing := self.tariff.standing(query)) == "lapsed":
+            return Counter({query.asker: budget_wei})
+        seats = [seat for seat in self.round.seats if seat != NOBODY]
+        signers = self.signers(Topic.SET, self.set_inputs, self.set_hash).keys() & seats
+        seats_wei = budget_wei * self.tariff.validator_percent // 100
+        # Fewer signatures on record than fixing takes show that a relay kept them back.
+        paid = Counter(dict.fromkeys(signers if len(signers) >= quorum else seats, seats_wei // len(self.round.seats)))
+        if standing == "answered":
+            paid.update(dict.fromkeys(query.answerers, (budget_wei - seats_wei) // len(query.answerers)))
+        return paid
