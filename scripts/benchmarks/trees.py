@@ -1,8 +1,10 @@
 """Boosted trees beside XGBoost on the pooled rows: time, rounds and memory on made-up rows, and AUC on real tables."""
 
+import os
 import statistics
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
 
 import chainless
@@ -14,9 +16,13 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.running import print_head, print_row, simulate
+from veilsum.charter.jobs import job_of
 from veilsum.commands.simulate import load, set_up
 from veilsum.runtime.cores import usable_cores
 from veilsum.tables.trees import Trees
+from veilsum_aggregator.model.interfaces import Hidden, Job, Seat
+from veilsum_aggregator.veils.pieces import public_key
+from veilsum_aggregator.veils.shares import SharesVeil
 
 SIZES = [(250_000, 64), (1_000_000, 64), (1_000_000, 256), (2_000_000, 64)]  # rows and bins
 UNEVEN, SEEDS = "sizes:1:2:4:8:16", 10
@@ -36,7 +42,7 @@ def real_tables() -> dict[str, pl.DataFrame]:
 
     visits = labelled(sm.datasets.randhie.load_pandas().data, "mdvis")
     spread = (pl.col(name) * scale for name, scale in zip(visits.columns, np.logspace(-5, 5, 9), strict=False))
-    rare = pl.concat([visits.filter(y=1), visits.filter(y=0).sample(70, seed=0)]).with_columns(y=1 - pl.col("y"))
+    counts = sm.datasets.randhie.load_pandas().data.mdvis.to_numpy()
     return {
         "breast cancer": labelled(load_breast_cancer(as_frame=True).frame, "target"),
         "anes96": labelled(sm.datasets.anes96.load_pandas().data, "vote"),
@@ -45,7 +51,7 @@ def real_tables() -> dict[str, pl.DataFrame]:
         "randhie, columns 1e10 apart": visits.with_columns(spread),
         "randhie, one class a peer": visits,
         "randhie, 2 peers": visits,
-        "randhie, 0.5% positive": rare,
+        "randhie, 0.5% positive": visits.with_columns(y=(counts > np.quantile(counts, 0.995)).astype(int)),
     }
 
 
@@ -54,10 +60,27 @@ def workload_of(table: Path, split: str = UNEVEN, peers: int = 5, seed: int = 0,
     return load(set_up(None, peers, None, table, None, split, [], [settings], "anvil", seed), print)[0]
 
 
-def fitted(workload) -> tuple[Trees, int]:
-    for count, round_ in enumerate(chainless.rounds(workload, workload.trainers), 1):
-        last = Trees(round_.after.arrays), count
-    return last
+def fitted(workload) -> Trees:
+    return Trees(chainless.run(workload, workload.trainers)[-1].after.arrays)
+
+
+def committee_s(round_: chainless.Round, job: Job) -> float:
+    """Masking each update, and all five seats' checks, sums and next states, one after another."""
+    veil, keys, plan, began = SharesVeil(5), [os.urandom(32) for _ in range(5)], round_.plan, time.perf_counter()
+    hidden, shares = [], {}
+    for peer, update in round_.updates.items():
+        key, blocks = veil.hide(update, plan, list(map(public_key, keys)), context := bytes([peer]), os.urandom)
+        hidden.append(Hidden(context, key, context, list(blocks).copy))
+    for index in range(5):
+        seat = Seat(index, {piece: key for piece, key in enumerate(keys) if piece != index})
+        own = veil.having_read(hidden, None, plan, seat, None)
+        for update in hidden:
+            own.check(update, plan, seat, b"")
+        shares[index] = list(own.add(hidden, plan, seat))
+    for _ in range(5):
+        total = veil.open_sum(dict(islice(shares.items(), veil.sum_quorum)), plan).value
+        assert job.advance(round_.before, plan, total).hash == round_.after.hash
+    return time.perf_counter() - began
 
 
 def theirs(bins: int = 64) -> xgboost.XGBClassifier:
@@ -65,7 +88,7 @@ def theirs(bins: int = 64) -> xgboost.XGBClassifier:
 
 
 def speed(folder: Path) -> None:
-    print_head("Rows, bins", "XGBoost", "Learning", "Ratio", "Rounds", "All rounds", "Command", "Memory", "AUC, theirs")
+    print_head("Rows, bins", "XGBoost", "Learning", "Masks, seats", "Ratio", "Rounds", "Total", "Memory", "AUC")
     made_up(2000, 0).write_parquet(table := folder / "rows.parquet")
     fitted(workload_of(table, trees=2))  # compiles the loops
     made_up(200_000, 1).write_parquet(folder / "test.parquet")
@@ -75,37 +98,38 @@ def speed(folder: Path) -> None:
         inputs, began = frame.select(test.schema.numbers).to_numpy(order="c"), time.perf_counter()
         pooled, pooled_s = theirs(bins).fit(inputs, frame["y"].to_numpy()), time.perf_counter() - began
         workload, began = workload_of(table, holdout="none", bins=bins), time.perf_counter()
-        (model, rounds), learning_s = fitted(workload), time.perf_counter() - began
-        scores = model.outputs(test.cells)[:, 1], pooled.predict_proba(test.cells.numbers)[:, 1]
+        job = job_of(workload.recipe.charter, workload.first_state())
+        seats = [committee_s(last := own, job) for own in chainless.rounds(workload, workload.trainers)]
+        computing_s = time.perf_counter() - began
+        scores = Trees(last.after.arrays).outputs(test.cells)[:, 1], pooled.predict_proba(test.cells.numbers)[:, 1]
         del workload, frame, inputs
         keys = f"--set job=boosting --set target=y --set holdout=none --set bins={bins}"
         run = simulate(f"--peers 5 --split {UNEVEN} --chain anvil {keys}", "--data", table)
-        rounds_s = sum(own["seconds"] for own in run.result["preparation"] + run.result["rounds"])
         print_row(
-            *(f"{rows:,}, {bins}", f"{pooled_s:.1f} s", f"{learning_s:.1f} s", f"{learning_s / pooled_s:.2f}", rounds),
-            *(f"{rounds_s:.0f} s", f"{run.command.seconds:.0f} s", f"{run.command.peak_bytes / 1e9:.1f} GB"),
+            *(f"{rows:,}, {bins}", f"{pooled_s:.1f} s", f"{computing_s - sum(seats):.1f} s", f"{sum(seats):.1f} s"),
+            *(f"{computing_s / pooled_s:.2f}", len(seats)),
+            *(f"{run.command.seconds:.0f} s", f"{run.command.peak_bytes / 1e9:.1f} GB"),
             ", ".join(f"{roc_auc_score(test.targets, own):.4f}" for own in scores),
         )
 
 
 def accuracy(folder: Path) -> None:
     """XGBoost is also set beside itself with one bin fewer, which shows how much is chance."""
-    print_head("Table", "XGBoost's AUC", "Ours, less that", "Spread", "XGBoost's own spread")
+    print_head("Table", "XGBoost's AUC", "Ours, less that", "With no overlap", "XGBoost with 63 bins")
     for name, frame in real_tables().items():
         frame.write_parquet(table := folder / "rows.parquet")
         how = ("sizes:1:9", 2) if "2 peers" in name else ("shards:1", 5) if "one class" in name else (UNEVEN, 5)
         found = []
         for seed in range(SEEDS):
-            workload = workload_of(table, *how, seed)
-            test, shares = workload.test, [trainer.examples for trainer in workload.trainers]
+            workloads = [workload_of(table, *how, seed, overlap=overlap) for overlap in (True, False)]
+            test, shares = workloads[0].test, [trainer.examples for trainer in workloads[0].trainers]
             rows = np.vstack([own.cells.numbers for own in shares]), np.hstack([own.targets for own in shares])
-            scores = [theirs(bins).fit(*rows).predict_proba(test.cells.numbers) for bins in (64, 63)]
-            found.append(
-                [roc_auc_score(test.targets, s[:, 1]) for s in (*scores, fitted(workload)[0].outputs(test.cells))]
-            )
-        pooled, again, ours = np.array(found).T
-        spreads = (f"{statistics.stdev(own - pooled):.4f}" for own in (ours, again))
-        print_row(name, f"{pooled.mean():.4f}", f"{(ours - pooled).mean():+.4f}", *spreads)
+            pooled, again = (theirs(bins).fit(*rows).predict_proba(test.cells.numbers) for bins in (64, 63))
+            scores = pooled, *(fitted(own).outputs(test.cells) for own in workloads), again
+            found.append([roc_auc_score(test.targets, own[:, 1]) for own in scores])
+        pooled, *others = np.array(found).T
+        gaps = (f"{(own - pooled).mean():+.4f} ± {statistics.stdev(own - pooled):.4f}" for own in others)
+        print_row(name, f"{pooled.mean():.4f}", *gaps)
 
 
 def main(only: str) -> None:

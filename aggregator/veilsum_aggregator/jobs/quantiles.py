@@ -1,6 +1,7 @@
 """The values at given ranks, by narrowing a bracket around each: a round counts the rows under a few probes in it."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -63,5 +64,5 @@ class Brackets:
 
 def _shortest(lowest: float, highest: float) -> float:
     """The number with the fewest digits, which is how people write their data."""
-    tries = (0.0, *(float(f"{lowest / 2 + highest / 2:.{digits}e}") for digits in range(17)))
+    tries = chain([0.0], (float(f"{lowest / 2 + highest / 2:.{digits}e}") for digits in range(17)))
     return next((value for value in tries if lowest <= value <= highest), lowest)

@@ -15,7 +15,7 @@ from veilsum_aggregator.jobs.figures import MISSING
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
 from veilsum_aggregator.jobs.summing import EPSILON
 
-_BATCH_ROWS = 4096
+_BATCH_ROWS = 1024
 _FARTHEST = 1e100  # its square is still finite
 
 
@@ -65,4 +65,4 @@ class Clusters(TableModel):
 
 def nearness(points: Floats, centres: Floats) -> Floats:
     """Rows by centres. It is greatest for the nearest."""
-    return np.asarray(2 * points @ centres.T - np.square(centres).sum(1))
+    return np.asarray(points @ (2 * centres.T) - np.square(centres).sum(1))

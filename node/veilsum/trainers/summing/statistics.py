@@ -1,5 +1,6 @@
 """The trainer of `job = "stats"` on a whole table."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,28 +27,44 @@ class StatisticsTrainer(SummingTrainer):
         return self.examples.scaled[:0]
 
     def _sums(self, state: State) -> dict[str, NDArray[Any]]:
-        sheet, cells, groups = Sheet.of(state.arrays), self.examples.cells, self._job.groups(state)
-        levels = list(map(places_among, cells.categories.T, Terms.of(state.arrays).levels))
-        combination, is_listed = np.zeros(len(cells.numbers), np.int64), np.ones(len(cells.numbers), bool)
-        for place in sheet.names.group_by:
-            combination, is_listed = (
-                combination * len(sheet.levels[place]) + levels[place],
-                is_listed & (levels[place] >= 0),
-            )
-        order = np.argsort(own := groups[np.where(is_listed, combination, -1)], kind="stable")
-        members = np.split(order, np.searchsorted(own[order], np.arange(groups.max() + 1)))[1:]
-        tables = [cells.numbers[rows] for rows in members]
-        phase = self._job.phase(state)
+        if (phase := self._job.phase(state)) == Phase.QUANTILES:
+            return {
+                "under": np.array(list(map(np.searchsorted, self._series(state), self._job.brackets(state).probes)))
+            }
+        if phase == Phase.MOMENTS:
+            return {"moments": np.array([encode_moments(own[:, None])["moments"] for own in self._series(state)])}
+        members, levels = self._members(state)
+        tables = [self.examples.cells.numbers[rows] for rows in members]
         if phase == Phase.COUNTS:
             present = (np.column_stack([np.ones(len(table)), ~np.isnan(table)]) for table in tables)
             return {"pairs": np.array([own.T @ own for own in present])}
-        if phase == Phase.TOTALS:
-            texts = [[(levels[place][rows], len(own)) for place, own in sheet.counted.items()] for rows in members]
-            return self._totals(state, tables, texts)
-        series = (tables[group][:, column] for group, column in np.argwhere(self._job.opened(state)))
-        if phase == Phase.MOMENTS:
-            return {"moments": np.array([encode_moments(values[:, None])["moments"] for values in series])}
-        return {"under": np.array(list(map(np.searchsorted, map(np.sort, series), self._job.brackets(state).probes)))}
+        counted = Sheet.of(state.arrays).counted.items()
+        return self._totals(state, tables, [[(levels[at][rows], len(own)) for at, own in counted] for rows in members])
+
+    def _members(self, state: State) -> tuple[list[Integers], list[Integers]]:
+        """The rows of each group, and by column of text, each row's category."""
+        sheet, groups, rows = Sheet.of(state.arrays), self._job.groups(state), len(self.examples)
+        levels = list(map(places_among, self.examples.cells.categories.T, Terms.of(state.arrays).levels))
+        combination, is_listed = np.zeros(rows, np.int64), np.ones(rows, bool)
+        for place in sheet.names.group_by:
+            combination = combination * len(sheet.levels[place]) + levels[place]
+            is_listed &= levels[place] >= 0
+        order = np.argsort(own := groups[np.where(is_listed, combination, -1)], kind="stable")
+        return np.split(order, np.searchsorted(own[order], np.arange(groups.max() + 1)))[1:], levels
+
+    def _series(self, state: State) -> list[Floats]:
+        """The sorted values of each cell that is large enough."""
+        opened = self._job.opened(state)
+        if (key := opened.tobytes() + self._job.groups(state).tobytes()) not in self._sorted:
+            tables = (self.examples.cells.numbers[rows].T for rows in self._members(state)[0])
+            self._sorted[key] = [
+                np.sort(own) for table, row in zip(tables, opened, strict=True) for own in table[row > 0]
+            ]
+        return self._sorted[key]
+
+    @cached_property
+    def _sorted(self) -> dict[bytes, list[Floats]]:
+        return {}
 
     def _totals(self, state: State, tables: list[Floats], texts: list[list[tuple[Integers, int]]]) -> dict[str, Floats]:
         cells, edges, is_private = self._job.cells(state), self._job.edges(state), bool(self._job.noise)
