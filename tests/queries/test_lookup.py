@@ -106,6 +106,13 @@ def test_promise_a_near_miss_in_any_bit_is_a_stranger_to_small_and_large_books(m
         assert read(asker, *garble({"ann": 5}, asker)) == 0
 
 
+def test_promise_a_salt_that_joins_two_people_does_not_show_who_lent_to_both(monkeypatch):
+    """Such a salt can be searched for. An asker that knew Bob's lender would learn whether that one lent to Ann."""
+    monkeypatch.setattr(lookup, "_path", lambda salt, person: 1)
+    together, apart = [{"ann": 5, "bob": 7}, {}, {}, {}], [{"bob": 7}, {"ann": 5}, {}, {}]
+    assert lookup.exposure_in(readings("ann", together)) == lookup.exposure_in(readings("ann", apart)) == (2, 12)
+
+
 def test_promise_an_answer_looks_the_same_whatever_the_book(monkeypatch):
     asker, places = Asker.about("ann", os.urandom), []
     true_read = lookup._Stream.read

@@ -1,6 +1,6 @@
 """Looking one person up in several loan books, so that the asker learns only the sum and the lenders learn nothing.
 
-An answer is a garbled automaton, after Frikken (2009) and Mohassel and others (2012): a trie over the two-bit digits
+An answer is a garbled automaton, as in Mohassel and others' oblivious DFA evaluation: a trie over the two-bit digits
 of the borrowers' hashes, in which every other path leads to a dead state. Each level is padded and shuffled. A
 state's entry for a digit holds the next state's label and place, under a pad that takes both the state's label and
 the digit's key. Oblivious transfer gives the asker one key a level, so it can follow one path, and cannot tell a
@@ -115,12 +115,13 @@ def mask_of(lender: str, box_key: bytes, lenders: Mapping[str, bytes], inputs: b
 def answer(book: Book, enquiry: Enquiry, mask: int, context: bytes, entropy: Entropy) -> tuple[bytes, Iterator[bytes]]:
     """The ephemeral public key, and the answer's blocks."""
     ephemeral_key, keys = oblivious.offer(enquiry.points, context, entropy)
-    amounts: dict[int, int] = {}
+    # An asker can search for a salt that gives two people one path. Each counts, or it would see who lent to both.
+    lent: dict[int, int] = {}
     for person, millionths in book.items():
         path = _path(enquiry.salt, person)
-        amounts[path] = amounts.get(path, 0) + millionths
-    paths = sorted(amounts)
-    figures = [*(_ONE_LENDER + amounts[path] for path in paths), 0]
+        lent[path] = lent.get(path, 0) + _ONE_LENDER + millionths
+    paths = sorted(lent)
+    figures = [*(lent[path] for path in paths), 0]
     leaves = b"".join(((figure + mask) % _MODULUS).to_bytes(_LEAF_BYTES, "little") for figure in figures)
     levels = _garbled(np.array(paths, np.int64), _rows(leaves, _LEAF_WORDS), capacity_for(len(book)), keys, entropy)
     return ephemeral_key, map(bytes, reblocked(levels))

@@ -1,4 +1,4 @@
-"""Oblivious transfer of keys on secp256k1, after Bellare and Micali (1989) and Naor and Pinkas (2001).
+"""Oblivious transfer of keys on secp256k1, after Bellare and Micali's non-interactive scheme.
 
 For each bit the receiver publishes a point P, which stands for the pair P and C - P. Nobody knows the logarithm of C,
 so it can know that of one of the two at most. P is uniform whichever that is, so the bit is hidden perfectly, and the
