@@ -11,6 +11,7 @@ from federations import dropping, forging, step_until, topic_of
 from veilsum import api
 from veilsum.charter.reading import make_charter
 from veilsum.errors import InputError, RunError
+from veilsum.peer.actions import View
 from veilsum.runtime import asking
 from veilsum.runtime.motions import post_note
 from veilsum.simulation.attacks import Attack
@@ -187,6 +188,18 @@ def test_promise_a_query_whose_round_is_voided_is_answered_again_under_new_masks
     with pytest.raises(RunError, match="do not add up"):
         asking.read_answers(replace(query, answers=query.answers | first[1]), asker, rehearsal.blobs, PRICE)
     assert audited(rehearsal).ok
+
+
+def test_promise_no_seat_signs_in_a_round_that_a_reorganisation_could_give_to_a_query(net, lenders):
+    rehearsal = lenders(max_stalls=2)
+    for _ in range(3):
+        move_on(net, rehearsal)
+    ledger, seat = rehearsal.host.ledger, rehearsal.participants[0]
+
+    def signs(final_block):
+        return Topic.SET in map(topic_of, seat.decide(View(ledger, None, set(), {}, final_block), seat.journal))
+
+    assert [signs(ledger.round.began_in_block - behind) for behind in (1, 0)] == [False, True]
 
 
 def test_the_audit_finds_seats_that_pay_themselves(lenders, monkeypatch):

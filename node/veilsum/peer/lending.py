@@ -21,8 +21,9 @@ class Clerk(Speaker):
     def actions(self, bureau: Bureau) -> Iterator[Action]:
         query, tariff = bureau.current, self.peer.tariff
         assert tariff is not None
-        # An answer outlives its block, and the payment for it might not.
-        if query and not self.view.is_final(query.changed_in_block):
+        # An answer outlives its block, and the payment for it might not. So do signatures on a bill: on a branch where
+        # this round has another query, anybody could fix it with them, and no seat would ever finalise it.
+        if not self.view.is_final(max(self.round.began_in_block, query.changed_in_block if query else 0)):
             return
         if bill := Bill.of(self.round, bureau, tariff):
             yield from self._settle(bill, bureau)
