@@ -20,6 +20,7 @@ from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.splits import Split
 from veilsum_aggregator.model.events import Step
 from veilsum_aggregator.model.messages import Submission, Topic
+from veilsum_aggregator.model.notes import Erasure
 from veilsum_aggregator.model.wire import decode, encode
 from veilsum_aggregator.round.billing import Bill, Tariff
 from veilsum_aggregator.round.bureau import DAY_S
@@ -200,6 +201,14 @@ def test_promise_no_seat_signs_in_a_round_that_a_reorganisation_could_give_to_a_
         return Topic.SET in map(topic_of, seat.decide(View(ledger, None, set(), {}, final_block), seat.journal))
 
     assert [signs(ledger.round.began_in_block - behind) for behind in (1, 0)] == [False, True]
+
+
+def test_a_note_that_withdraws_data_means_nothing_where_there_is_no_model(lenders):
+    rehearsal = lenders()
+    rehearsal.ask(0, "ann")
+    post_note(rehearsal._follower, rehearsal.participants[3].account, Erasure(whole=True))
+    assert rehearsal.ask(0, "ann").lenders == 2
+    assert audited(rehearsal).withdrawn == []
 
 
 def test_the_audit_finds_seats_that_pay_themselves(lenders, monkeypatch):

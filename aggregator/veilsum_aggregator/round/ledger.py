@@ -232,7 +232,7 @@ class Ledger:
                     member.whereabouts = whereabouts
                 case Ballot() as ballot if member.validator:
                     member.ballots = (*member.ballots, ballot)[-_BALLOTS_KEPT:]
-                case Erasure() as erasure:
+                case Erasure() as erasure if not self.bureau:
                     member.erased_in_block, member.forgotten = entry.block, member.forgotten or erasure.whole
                     self.lineage.ask(Request(sender, member.number, erasure, self.round_number, entry.transaction))
                 case Enquiry() as enquiry if self.bureau:
