@@ -155,6 +155,7 @@ def test_promise_no_sum_opens_over_a_second_set(lenders):
     rehearsal.host.sync()
     settle_all(rehearsal)
     assert (query.state, query.answers, earned(rehearsal)[0]) == ("lapsed", {}, PRICE)
+    assert asking.why_lapsed(query, rehearsal.host.ledger, ", ".join).endswith("found a new one.")
     with pytest.raises(InputError, match=f"{rehearsal.addresses[4]} has left"):
         asking.require_askable(rehearsal.host.ledger, rehearsal.addresses[0], Tariff(9, 20), 0)
     ask_unchecked(rehearsal, 0)
@@ -201,6 +202,16 @@ def test_promise_no_seat_signs_in_a_round_that_a_reorganisation_could_give_to_a_
         return Topic.SET in map(topic_of, seat.decide(View(ledger, None, set(), {}, final_block), seat.journal))
 
     assert [signs(ledger.round.began_in_block - behind) for behind in (1, 0)] == [False, True]
+
+
+def test_an_answer_that_copies_another_is_named(lenders):
+    rehearsal = lenders()
+    asker, query = rehearsal.put(0, "ann")
+    settle_all(rehearsal)
+    first, second, _ = query.answerers
+    query.answers[second] = query.answers[first]
+    with pytest.raises(RunError, match=f"{first} and {second} posted the same answer"):
+        asking.read_answers(query, asker, rehearsal.blobs, PRICE)
 
 
 def test_a_note_that_withdraws_data_means_nothing_where_there_is_no_model(lenders):

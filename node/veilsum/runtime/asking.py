@@ -72,15 +72,17 @@ def put(follower: Follower, account: LocalAccount, asker: lookup.Asker, tariff: 
 def why_lapsed(query: Query, ledger: Ledger, named: Callable[[Iterable[str]], str]) -> str:
     if ledger.step == Step.ENDED and query.settled_in is None:
         return "The federation ended before all had answered. `veilsum withdraw` takes your part of the pool."
+    advice = "Ask again when `veilsum status` shows no query open and every member's peer is running."
     if gone := [answerer for answerer in query.answerers if not ledger.members[answerer].active]:
         cause = f"{named(gone)} left the federation"
+        advice = "No more can be answered, so end this federation with `veilsum vote end`, and found a new one."
     elif query.declined_by:
         cause = f"{named([query.declined_by])} gave no usable answer"
     else:
         cause = f"{named(query.silent)} did not answer in time"
     return (
         f"Query {query.number} has lapsed, because {cause}. Once the seats have settled it, `veilsum withdraw` takes "
-        "its price back. Ask again when `veilsum status` shows no query open and every member's peer is running."
+        f"its price back. {advice}"
     )
 
 
@@ -98,6 +100,10 @@ def read_answers(query: Query, asker: lookup.Asker, blobs: Blobs, price_wei: int
         finally:
             blobs.forget(answer.blob)
 
+    senders: dict[bytes, str] = {}  # a copy is noise, and would share its file with the original
+    for answerer in query.answerers:
+        if (other := senders.setdefault(query.answers[answerer].blob.sha256, answerer)) != answerer:
+            raise RunError(f"{other} and {answerer} posted the same answer, so one is a copy. Tell the validators.")
     with ThreadPoolExecutor(_FETCH_THREADS, "answers") as pool:
         readings = list(pool.map(reading, query.answerers))
     try:
