@@ -25,6 +25,7 @@ def book_in(tmp_path, text):
         ["Jos\u00e9", "JOSE\u0301"],
         ["00123", "123", "123.0", "123,00", "'0123", "\u0661\u0662\u0663"],
         ["0", "000"],
+        ["B-01", "B\u201101", "B\u201301", "B\u221201"],
     ],
 )
 def test_spellings_of_one_id_match(spellings):
@@ -93,6 +94,7 @@ def test_a_book_over_the_limit_is_refused(tmp_path, monkeypatch):
         ({"job": "query", "column": "id"}, 5, "--set amount=NAME"),
         (QUERY | {"dp.epsilon": 1}, 5, "takes no dp.epsilon"),
         (QUERY | {"seats": 2}, 5, "three seats"),
+        (QUERY | {"max_stalls": 1}, 5, "anybody could end"),
         (QUERY | {"stake_wei": 0}, 5, "stake_wei must be"),
         ({"amount": "x"}, 5, "amount"),
         ({"daily_queries": 3}, 5, "daily_queries"),

@@ -44,6 +44,8 @@ def for_queries(charter: Charter, given: Collection[str], members: int | None) -
         )
     if charter.seats < 3:
         raise InputError("job=query needs three seats or more. Add a validator, or raise seats.")
+    if charter.max_stalls < 2:
+        raise InputError("With max_stalls=1, anybody could end the federation while no query is open. Raise it.")
     return msgspec.structs.replace(charter, pay="equal", **{k: v for k, v in _DEFAULTS.items() if k not in given})
 
 

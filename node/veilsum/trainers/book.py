@@ -17,6 +17,7 @@ MAX_ID_LENGTH = 200
 _MOST_AMOUNT = 1e15  # of one row. Up to there, a float keeps the digits of a whole number.
 _WHOLE = re.compile(r"'?0*([0-9]+?)(?:[.,]00?)?")  # as spreadsheets leave an id that they took for a number
 _ROUNDED = re.compile(r"[0-9]([.,][0-9]+e\+?|e\+)[0-9]{1,2}")
+_DASHES = re.compile("[\u2010-\u2015\u2212]")  # what word processors and PDFs make of a hyphen
 _IDS_AS_TEXT = "Save the ids as text, with all their digits."
 
 
@@ -27,7 +28,7 @@ def person_id(text: str) -> str:
     if not text.isascii():
         visible = (letter for letter in text if unicodedata.category(letter) != "Cf")
         text = "".join(str(unicodedata.decimal(letter, letter)) for letter in visible)
-    folded = fold(text).replace(" ", "")
+    folded = _DASHES.sub("-", fold(text).replace(" ", ""))
     if not folded.isprintable() or not any(map(str.isalnum, folded)):
         raise ValueError("has no letter or digit, or has a control character")
     if _ROUNDED.fullmatch(folded):
