@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from decimal import Decimal
 from threading import Event
 
@@ -12,6 +13,8 @@ from consortium import eventually, make_members
 from veilsum import api
 from veilsum.cli.main import main
 from veilsum.errors import InputError, RunError
+from veilsum.member.home import Home
+from veilsum.member.membership import Membership
 from veilsum.testnet.local import local_testnet
 from veilsum_aggregator.veils import lookup
 
@@ -54,9 +57,15 @@ def test_a_member_asks_beside_its_peer_resumes_and_the_audit_passes(tmp_path, ca
         may_answer.set()
         [pending] = asker.home.glob("federations/*/queries/*")
         assert pending.stat().st_mode & 0o777 == 0o600
-        lending = api.query(PERSON.lower(), **asker.signing)
+        lines = []
+        lending = api.query(PERSON.lower(), progress=lines.append, **asker.signing)
+        assert re.search(r"Taking up query 0, of \d{4}-\d\d-\d\d \d\d:\d\d UTC", lines[-1])
         assert (lending.lenders, lending.total, lending.answerers, lending.query) == (2, Decimal("1500.75"), 3, 0)
         assert not pending.exists()
+        membership = Membership.find(Home.at(asker.home), None)
+        with membership.node(None, None, print) as kubo:
+            answers = membership.follow(None).ledger.bureau.queries[0].answers.values()
+            assert not any(kubo.has(each.blob, 0) for each in answers)
         capsys.readouterr()
         assert main(asker.command("query", "42.0", "--json")[3:]) == 0
         assert json.loads(capsys.readouterr().out).items() >= {"lenders": 2, "total": "87.50", "query": 1}.items()

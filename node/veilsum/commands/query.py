@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -66,7 +67,8 @@ def query(
         with membership.node(ipfs, None, progress) as kubo, TemporaryDirectory(prefix="veilsum-answers-") as cache:
             kubo.peer_with(everybodys_addresses(follower.ledger))
             if earlier:
-                progress(f"Taking up query {earlier.number}, which is paid for.")
+                asked = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(earlier.asked_at))
+                progress(f"Taking up query {earlier.number}, of {asked}, which is paid for. --afresh asks a new one.")
             else:
                 pending.keep(asker)
                 asking.put(follower, account, asker, tariff)
@@ -74,6 +76,13 @@ def query(
                 progress(f"Asked, for {price}. If you stop waiting, the same command takes the query up again.")
             closed = _awaited(follower, address, asker, wait_s)
             kubo.peer_with(everybodys_addresses(follower.ledger))
+
+            def tidy() -> None:
+                if not ipfs:  # our own node, which would keep every answer that it has fetched
+                    with suppress(ServiceError):
+                        kubo.collect_garbage()
+                pending.drop()
+
             try:
                 if closed.state == "lapsed":
                     raise RunError(asking.why_lapsed(closed, follower.ledger, partial(named, follower.ledger)))
@@ -85,9 +94,9 @@ def query(
                     f"reachable. {_AGAIN} Answers are kept for keep_rounds queries; after that, add --afresh."
                 ) from error
             except RunError:
-                pending.drop()
+                tidy()
                 raise
-        pending.drop()
+            tidy()
     return lending
 
 
