@@ -130,6 +130,7 @@ def test_every_round_is_hidden_opens_no_score_and_survives_a_cheats_sums(tmp_pat
         ({"job": "boosting", "target": "bad", "rounds": 5}, "Set trees"),
         ({"job": "boosting", "target": "bad", "lr": 2}, "overshoot"),
         ({"job": "boosting", "target": "bad", "trees": 5000, "depth": 12}, "too large to keep"),
+        ({"job": "boosting", "target": "bad", "lr": 1, "overlap": True}, "Leave overlap out"),
         ({"job": "forest", "target": "bad", "lr": 1}, "use job=boosting"),
         ({"job": "forest", "target": "amount", "balanced": True}, "no classes to weigh"),
         ({"job": "svm", "target": "bad", "class_weights": "good:2"}, "Use one of '0', '1'"),

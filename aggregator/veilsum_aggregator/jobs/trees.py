@@ -29,6 +29,9 @@ COLUMNS, LEFTS, GAINS, GUESSES = "columns", "lefts", "gains", ".guesses"  # by t
 VALUES, WEIGHTS = "values", "weights"  # by finished tree and leaf
 HISTOGRAMS, LEAVES = "histograms", "leaves"
 _CELLS, _BINNINGS, _CROWDING, _ASKED, _PARENTS = ".cells", ".binnings", ".crowding", ".asked", ".parents"
+# A growing tree will take more of its splits' direction than it has so far, and the next ones should look elsewhere.
+# But guesses feed on each other, and swing with a larger boost or rate, or under a quantity's constant curvature.
+_GUESS_BOOST, MOST_OVERLAPPING_LR = 1.4, 0.3
 _FOREST_LEAVES = 1024  # in one stage
 _MOST_NODES, _MOST_LEAF_SUMS = 2**22, 2**16  # of all trees, and of one stage
 _STEPS_IN_NOISE = 2**16  # under privacy, the longest histograms in units of their noise
@@ -197,7 +200,8 @@ class TreesJob(SummingJob):
         grown[COLUMNS][trees, nodes], grown[GAINS][trees, nodes], grown[LEFTS][trees, nodes] = columns, gains, lefts
         children = 2 * nodes[:, None] + [1, 2]
         if not self.is_forest:
-            grown[GUESSES][trees[:, None], children] = self._values(sides, noise, layout)
+            boost = np.where(children < self.nodes // 2, _GUESS_BOOST if shape_of(state).classes else 1, 1)
+            grown[GUESSES][trees[:, None], children] = self._values(sides, noise, layout) * boost[..., None]
         is_open = (columns[:, None] >= 0) & (children < self.nodes // 2) & (sides[..., -1] >= 2 * least)
         if not self.noise:  # with noise, both children cost no more privacy than one, and a difference has more
             is_open = is_open.any(axis=1)[:, None] & (sides[..., -1].argmin(axis=1)[:, None] == [0, 1])

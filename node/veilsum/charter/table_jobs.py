@@ -15,7 +15,7 @@ from veilsum_aggregator.jobs.holdout import HoldoutJob
 from veilsum_aggregator.jobs.regression import RegressionJob
 from veilsum_aggregator.jobs.summing import SummingJob
 from veilsum_aggregator.jobs.survey import SurveyJob, shape_of
-from veilsum_aggregator.jobs.trees import TreesJob
+from veilsum_aggregator.jobs.trees import MOST_OVERLAPPING_LR, TreesJob
 from veilsum_aggregator.model.interfaces import Job
 from veilsum_aggregator.model.state import State
 
@@ -69,6 +69,8 @@ def as_table_job(charter: Charter, given: Collection[str], training_keys: Collec
         return charter
     defaults = {**_DEFAULTS[job], **(_PRIVATE_DEFAULTS.get(job, {}) if charter.dp_epsilon else {})}
     charter = msgspec.structs.replace(charter, **{key: own for key, own in defaults.items() if key not in given})
+    if job == "boosting" and "overlap" not in given:
+        charter = msgspec.structs.replace(charter, overlap=charter.lr <= MOST_OVERLAPPING_LR)
     _require_sound(charter, given)
     if isinstance(trees := summing_job_of(charter), TreesJob):
         charter = msgspec.structs.replace(charter, rounds=trees.rounds)
@@ -132,6 +134,8 @@ def _require_sound(charter: Charter, given: Collection[str]) -> None:
         raise InputError("job=svm needs a ridge above 0, which is 1/C. Leave it out to get 1.")
     if job == "boosting" and charter.lr > 1:
         raise InputError(f"With lr={charter.lr:g}, each tree would overshoot. Make it 1 or less.")
+    if job == "boosting" and charter.overlap and charter.lr > MOST_OVERLAPPING_LR:
+        raise InputError(f"Trees that overlap do badly with an lr over {MOST_OVERLAPPING_LR}. Leave overlap out.")
     if job == "frequency" and not (charter.column and 0 < (charter.dp_epsilon or 0) <= _MOST_LOCAL_EPSILON):
         raise InputError(
             f"job=frequency needs a column, and a budget of up to {_MOST_LOCAL_EPSILON} for each row. "
