@@ -126,9 +126,12 @@ class Inquiry:
             trained = max(len(self.ledger.lineage.links) + (case.outcome is None) - leading, 0)
             if charter.evaluate and (case.round.is_last or (case.transcript and case.transcript.plan.preparatory)):
                 trained = 0
+            if charter.sums_rows and case.transcript:  # it may prepare in fewer rounds than the contract allows for
+                trained = 0 if case.transcript.plan.preparatory else case.transcript.before.state.facts["steps"] + 1
         transactions = [transaction.hash for transaction in minutes.papers.transactions]
         measures = self._record.measures(number, transactions) if brief.measured else Measures(number)
-        if charter and state and trained and (metrics := brief.on_model(charter, number, state)):
+        is_model = trained or (charter and charter.sums_rows and state and state.facts["steps"])
+        if charter and state and is_model and (metrics := brief.on_model(charter, number, state)):
             measures = Measures(number, measures.gas, {**metrics})
         summary = minutes.summary(trained, measures, Evaluation.of(state) if state else None)
         self._workbook.add_findings(place, case.findings, withstood=False)

@@ -117,4 +117,5 @@ class Courier:
 
 def _last_moment(ledger: Ledger) -> int:
     """Halfway through the step, which leaves the time to post this message and those that must follow it."""
-    return ledger.deadline - (ledger.terms.submit_s if ledger.step == Step.SUBMIT else ledger.terms.step_s) // 2
+    due_at = ledger.due_at or ledger.deadline
+    return due_at - (ledger.terms.submit_s if ledger.step == Step.SUBMIT else ledger.terms.step_s) // 2
