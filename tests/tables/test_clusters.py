@@ -53,3 +53,8 @@ def test_promise_no_centre_is_an_outlying_row(tmp_path):
     age, *_, desk, field = model.summary().tables["centres"]
     assert max(age[f"cluster {n}"] for n in range(3)) < 987654 / 10
     assert desk["cluster 0"] + field["cluster 0"] == pytest.approx(1)
+
+
+def test_it_settles_on_skewed_columns(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).lognormal(0, 1.5, (3000, 3)), columns=list("abc"))
+    assert fitted(workload_of(tmp_path, frame, job="kmeans")).arrays["settled"]

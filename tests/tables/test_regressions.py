@@ -23,7 +23,7 @@ from veilsum.api import InputError, RunError
 from veilsum.commands.simulate import load, set_up
 from veilsum.tables.regression import Regression
 from veilsum.testnet.local import local_testnet
-from veilsum_aggregator.encoding.census import Category, census_part, decode_census, encode_census
+from veilsum_aggregator.encoding.census import NARROW, WIDE, Category
 from veilsum_aggregator.encoding.wide import Wide
 from veilsum_aggregator.jobs import survey
 from veilsum_aggregator.jobs.regression import MOST_COEFFICIENTS, RegressionJob
@@ -279,24 +279,25 @@ def test_settings_that_do_not_fit_are_refused(given, message):
 @given(st.lists(st.dictionaries(st.text(max_size=60), st.integers(1, 2**24 - 1), max_size=30), min_size=1, max_size=3))
 def test_a_census_gives_back_every_category_with_its_total(peers):
     codes = {name: number.to_bytes(8) for number, name in enumerate(sorted(set().union(*peers)))}
-    sent = [encode_census({Category(codes[name], name): count for name, count in own.items()}) for own in peers]
-    counts = decode_census(sum(sent))
+    sent = [NARROW.encode({Category(codes[name], name): count for name, count in own.items()}) for own in peers]
+    counts = NARROW.decode(sum(sent))
     assert {c.code: n for c, n in counts.items()} == {
         codes[name]: sum(own.get(name, 0) for own in peers) for name in codes
     }
 
 
-def test_a_full_census_is_within_its_bound_and_long_names_stay_apart():
+@pytest.mark.parametrize("kind", [NARROW, WIDE])
+def test_a_full_census_is_within_its_bound_and_long_names_stay_apart(kind):
     def census(numbers):
-        return encode_census({Category(n.to_bytes(8), "\U0010ffff" * 10): 2**24 - 1 for n in numbers})
+        return kind.encode({Category(n.to_bytes(8), "\U0010ffff" * 10): 2**24 - 1 for n in numbers})
 
-    assert all(np.linalg.norm(census(range(n, n + 100))) < census_part("c", 1).bound for n in range(0, 3000, 100))
-    long = encode_census({Category(bytes([n]) * 8, "a" * 50 + str(n)): 9 for n in range(3)})
-    assert len({category.name for category in decode_census(long)}) == 3
+    assert all(np.linalg.norm(census(range(n, n + kind.listed))) < kind.part("c", 1).bound for n in range(0, 3000, 300))
+    long = NARROW.encode({Category(bytes([n]) * 8, "a" * 50 + str(n)): 9 for n in range(3)})
+    assert len({category.name for category in NARROW.decode(long)}) == 3
 
 
 def test_the_widest_table_is_still_hidden():
-    shape = survey.Shape(survey.MOST_NUMBERS, survey.MOST_TEXTS, 100)
+    shape = survey.Shape(survey.MOST_NUMBERS, survey.MOST_TEXTS, 100, is_wide=True)
     terms = survey.Terms(10**6, (), tuple(range(MOST_COEFFICIENTS - 1)), (), (), ())
     origin = survey.first_state(shape, {}, b"")
     plans = (

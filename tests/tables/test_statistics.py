@@ -1,5 +1,7 @@
 """Statistics against pandas' on the pooled rows, and what they withhold."""
 
+from itertools import islice
+
 import chainless
 import numpy as np
 import pandas as pd
@@ -12,7 +14,11 @@ from federations import veilsum
 from tables.pooled import UNEVEN, fitted, workload_of
 from veilsum import api
 from veilsum.api import InputError
+from veilsum.charter.table_jobs import summing_job_of
 from veilsum_aggregator.jobs.quantiles import MOST_ROUNDS, PERCENTS, Brackets
+from veilsum_aggregator.jobs.statistics import StatisticsJob
+from veilsum_aggregator.model.plan import Plan
+from veilsum_aggregator.veils.shares import MAX_LEAK, leak
 
 
 def tables_of(tmp_path, frame, *how, **given):
@@ -99,8 +105,41 @@ def test_the_commands_give_and_save_the_tables(tmp_path, staff):
     given = {"job": "stats", "group_by": "Team", "columns": "pay"}
     run = api.simulate(data=table, peers=3, chain="anvil", out=tmp_path / "run", settings=given)
     assert (run.audit.ok, run.summary.tables["groups"][0]) == (True, {"group": "=big", "count": 300})
+    checked = api.audit(run.out, model=run.model)
+    assert (checked.ok, checked.rounds) == (True, 1)
     assert "median" in veilsum("summary", run.model, "-o", tmp_path / "out").stdout
     saved = pd.read_csv(tmp_path / "out/columns.csv")
     assert (saved.group.tolist(), saved["median"][0]) == (["'=big", "mid"], staff.pay[:300].median())
     with pytest.raises(InputError, match="predicts nothing"):
         api.predict(run.model, table)
+
+
+def test_promise_a_column_in_which_few_rows_differ_shows_nothing_of_them(tmp_path, staff):
+    frame = staff[["pay"]].assign(
+        ill=np.where(staff.index == 7, "yes", "no"), claim=(staff.index < 3) * 4821.37, flat=5
+    )
+    tables = tables_of(tmp_path, frame)
+    assert tables["columns"].set_index("column")["mean"].dropna().index.tolist() == ["flat", "pay"]
+    assert tables["correlations"].correlation.isna().all()
+
+
+def test_a_correlation_that_a_few_missing_values_would_bend_is_withheld(tmp_path, staff):
+    frame = pd.DataFrame({"a": staff.pay.mask(staff.index == 0, 9e3), "b": staff.pay.mask(staff.index == 0)})
+    assert tables_of(tmp_path, frame)["correlations"].correlation.isna().all()
+
+
+def test_promise_two_columns_that_lack_nearly_the_same_rows_give_no_sums_to_subtract(tmp_path, staff):
+    frame = pd.DataFrame({"a": staff.pay.mask(staff.index < 50), "b": staff.pay.mask(staff.index < 51), "c": staff.pay})
+    workload = workload_of(tmp_path, frame, job="stats")
+    last = chainless.run(workload, workload.trainers)[-1].before
+    assert summing_job_of(workload.recipe.charter).overlapping(last)[0, 2].tolist() == [1, 0, 0]
+
+
+def test_the_largest_last_round_is_still_hidden(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(np.where(rng.random((2400, 98)) < 0.4, np.nan, rng.random((2400, 98)))).add_prefix("x")
+    workload = workload_of(tmp_path, frame.assign(g=frame.index % 12), "iid", 3, job="stats", group_by="g", bins=100)
+    job = summing_job_of(workload.recipe.charter)
+    state = list(islice(chainless.rounds(workload, workload.trainers), 2))[-1].after
+    assert (job.obstacle(state), job.overlapping(state).mean() > 0.98) == (None, True)
+    assert MAX_LEAK / 3 < leak(Plan(tuple(own.part for own in StatisticsJob.sums(job, state)))) <= MAX_LEAK

@@ -15,6 +15,7 @@ from veilsum.api import InputError
 from veilsum.charter.accountant import epsilon_of_gaussians
 from veilsum.charter.jobs import chain_rounds, job_of
 from veilsum.charter.table_jobs import summing_job_of
+from veilsum_aggregator.jobs.evaluation import Evaluation
 from veilsum_aggregator.model.interfaces import CannotContributeError
 from veilsum_aggregator.model.messages import Topic
 from veilsum_aggregator.model.state import State
@@ -152,3 +153,12 @@ def test_every_round_is_hidden_opens_no_score_and_survives_a_cheats_sums(tmp_pat
 def test_settings_that_cannot_work_are_refused_before_anything_starts(tmp_path, loans, given, message):
     with pytest.raises(InputError, match=message):
         workload_of(tmp_path, loans[:300], **given)
+
+
+def test_a_holdout_of_few_rows_has_no_metrics_and_a_peer_needs_earlier_rows(tmp_path, loans):
+    frame = loans.assign(day=np.where(loans.index < 3, "2024-05-01", "2023-05-01"))
+    workload = workload_of(tmp_path, frame, **JOBS["linear"], holdout="day:2024-01-01")
+    last = list(chainless.rounds(workload, workload.trainers))[-1].after
+    assert (Evaluation.of(last).rows, Evaluation.of(last).metrics) == (3, {})
+    with pytest.raises(InputError, match="holds out all of this peer's rows"):
+        replace(workload.trainers[0], examples=workload.test.take([])).rehearse(workload.first_state())

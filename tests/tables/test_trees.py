@@ -169,3 +169,21 @@ def test_the_commands_fit_trees_with_a_holdout_by_date_and_xgboost_loads_them(tm
     wanted = roc_auc_score(later.loss, theirs.predict_proba(inputs)[:, 1])
     assert (holdout["rows"], holdout["auc"]) == (808, pytest.approx(wanted, abs=0.002))
     assert pd.read_csv(tmp_path / "tables/holdout.csv").pr_auc[0] == holdout["pr_auc"]
+
+
+def test_a_forest_is_calibrated_where_rows_repeat(tmp_path):
+    rng, rates = np.random.default_rng(0), {"a": 0.01, "b": 0.03, "c": 0.1}
+    kinds = pd.Series(rng.choice(list(rates), 20_000))
+    frame = pd.DataFrame({"kind": kinds, "y": (rng.random(len(kinds)) < kinds.map(rates)) * 1})
+    workload = workload_of(tmp_path, frame, job="forest", target="y", trees=20, depth=2)
+    chances = np.exp(fitted(workload).outputs(workload.test.cells)[:, 1])
+    assert np.unique(chances) == pytest.approx(training_rows(frame).groupby("kind").y.mean().to_numpy(), abs=0.004)
+
+
+def test_hundreds_of_categories_are_kept_and_the_rest_are_remarked_on(tmp_path):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(300, size=24_000)
+    frame = pd.DataFrame({"shop [code]": [f"s{code}" for code in codes], "y": codes % 2})
+    model = fitted(workload_of(tmp_path, frame, "iid", job="boosting", target="y", trees=1, depth=1))
+    assert (len(model.levels[0]), "too many to keep" in model.summary().remarks[-1]) == (255, True)
+    assert xgboost.Booster(model_file=bytearray(as_xgboost(model))).feature_names == ["shop (code)"]

@@ -18,6 +18,7 @@ GIVEN = ".given"  # the founder's first centres, in the units of the columns of 
 MOST_VALUES = 400_000  # in the centres of all starts
 _ALL_CENTRES, _ALL_SIZES, _MERITS, _MOVING = ".centres", ".sizes", ".merits", ".moving"
 _STILL = 1e-4  # the squared shift of all centres, as scikit-learn's `tol`
+_STEPS_TO_RESEAT = 15
 _NEAR = 2.0**-4  # starts lie this near the mean, so that each centre takes the rows that lie its way
 
 
@@ -52,7 +53,7 @@ class ClustersJob(SummingJob):
         return [Wide("sums", starts * self.clusters * (1 + width), 6, 6, reach)] * bool(starts)
 
     def after(self, state: State, totals: Mapping[str, Floats], noise: Mapping[str, float]) -> Arrays:
-        first = self._first(state.arrays)
+        first, step = self._first(state.arrays), state.facts["steps"]
         fresh = {_ALL_CENTRES: first, _ALL_SIZES: np.zeros(first.shape[:2]), _MERITS: np.zeros(len(first))}
         centres, sizes, merits = (state.arrays.get(name, array).copy() for name, array in fresh.items())
         moving = state.arrays.get(_MOVING, np.ones(len(first), np.int64)).copy()
@@ -60,9 +61,10 @@ class ClustersJob(SummingJob):
         for start, sums in zip(np.flatnonzero(moving).tolist(), all_sums, strict=True):
             rows, is_kept = sums[:, 0], sums[:, 0] >= max(FEWEST_ROWS, 3 * noise["sums"])
             means = np.where(is_kept[:, None], sums[:, 1:] / rows[:, None], 0.0)
-            # The mean of a few rows would show them, so their centre goes to split the largest cluster.
-            aside = _drawn(means.shape, f"{start} {state.facts['steps']}") * _NEAR
-            moved = np.where(is_kept[:, None], means, means[rows.argmax()] + aside)
+            # The mean of a few rows would show them, so their centre stays, or early on splits the largest cluster.
+            aside = means[rows.argmax()] + _drawn(means.shape, f"{start} {step}") * _NEAR
+            is_spare = ~is_kept & (step < np.where(rows < 1, _STEPS_TO_RESEAT, _STEPS_TO_RESEAT // 5))
+            moved = np.where(is_kept[:, None], means, np.where(is_spare[:, None], aside, centres[start]))
             moving[start] = bool(self.noise) or fsum(np.square(moved - centres[start]).ravel()) > _STILL
             centres[start], sizes[start] = moved, np.where(is_kept, np.rint(rows), 0)
             merits[start] = fsum((means * sums[:, 1:]).ravel())  # what it takes off the squared distances

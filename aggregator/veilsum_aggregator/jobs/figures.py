@@ -38,6 +38,21 @@ class Cells(NamedTuple):
     quantiles: Floats
 
 
+class Pairs(NamedTuple):
+    """By group and two columns, over the rows that have both."""
+
+    rows: Floats
+    products: Floats
+    moments: Floats  # the first column's mean, and its mean square
+
+    def correlations(self) -> Floats:
+        """NaN where a column does not vary."""
+        means, squares = self.moments
+        spreads = np.sqrt(np.where(squares - means * means > 1e-9, squares - means * means, np.nan))
+        covariances = self.products / self.rows - means * means.transpose(0, 2, 1)
+        return np.asarray(np.clip(covariances / (spreads * spreads.transpose(0, 2, 1)), -1, 1))
+
+
 @dataclass(frozen=True)
 class Sheet:
     names: Names
@@ -62,21 +77,11 @@ class Sheet:
         return {place: own for place, own in enumerate(self.levels) if place not in self.names.group_by}
 
     def figures(
-        self,
-        groups: Integers,
-        cells: Cells,
-        edges: Floats,
-        bins: Floats,
-        pairs: Floats,
-        products: Floats,
-        moments: Floats,
-        fewest: float,
+        self, groups: Integers, cells: Cells, pairs: Pairs, edges: Floats, bins: Floats, fewest: float
     ) -> dict[str, list[Row]]:
         labels = [*map(" / ".join, product(*(self.levels[place] for place in self.names.group_by))), OTHER]
         named = dict(zip(groups.tolist(), labels, strict=True))  # the last label of each group stays
-        spreads = np.sqrt(np.maximum(moments[1] - moments[0] * moments[0], 0))
-        covariances = products / pairs - moments[0] * moments[0].transpose(0, 2, 1)
-        correlations = np.clip(covariances / (spreads * spreads.transpose(0, 2, 1)), -1, 1)
+        correlations = pairs.correlations()
         tables: dict[str, list[Row]] = {
             "groups": [],
             "columns": [],
@@ -100,10 +105,13 @@ class Sheet:
                 pooled = _pooled({level: next(counts) for level in levels}, next(counts), fewest)
                 tables["categories"] += [head | {"column": self.names.texts[place]} | row for row in pooled]
             for (one, name), (other, second) in combinations(enumerate(self.names.numbers), 2):
-                is_shown = rows[one] and rows[other] and pairs[group, one, other] >= fewest
-                varies = spreads[group, one, other] and spreads[group, other, one]
-                value = round(float(correlations[group, one, other]), 9) if is_shown and varies else None
-                tables["correlations"].append(head | {"column": name, "with": second, "correlation": value})
+                value = float(correlations[group, one, other])
+                is_shown = (
+                    rows[one] and rows[other] and pairs.rows[group, one, other] >= fewest and math.isfinite(value)
+                )
+                tables["correlations"].append(
+                    head | {"column": name, "with": second, "correlation": round(value, 9) if is_shown else None}
+                )
         return {name: table for name, table in tables.items() if table}
 
 

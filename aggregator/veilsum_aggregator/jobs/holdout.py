@@ -9,7 +9,7 @@ from veilsum_aggregator.encoding.scorecard import Scorecard
 from veilsum_aggregator.encoding.wide import Wide
 from veilsum_aggregator.jobs.evaluation import EVALUATION, Evaluation
 from veilsum_aggregator.jobs.summing import SummingJob
-from veilsum_aggregator.jobs.survey import as_text, shape_of
+from veilsum_aggregator.jobs.survey import FEWEST_ROWS, as_text, shape_of
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import State
 
@@ -43,5 +43,8 @@ class HoldoutJob:
             return self.then.advance(state, plan, total)
         card = card_of(state)
         counts = {tally.name: tally.decode(total[tally.name]).astype(np.int64) for tally in tallies_of(card)}
-        evaluation = msgspec.to_builtins(Evaluation(state.facts["steps"], *card.read(counts), final=True))
+        rows, metrics = card.read(counts)  # those of a few rows would show their targets
+        evaluation = msgspec.to_builtins(
+            Evaluation(state.facts["steps"], rows, metrics if rows >= FEWEST_ROWS else {}, True)
+        )
         return State({**state.arrays, EVALUATION: as_text(evaluation)}, {**state.facts, EVALUATION: evaluation})

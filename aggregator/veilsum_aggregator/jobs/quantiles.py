@@ -36,6 +36,11 @@ class Brackets:
     def probes(self) -> Floats:
         return values_of(self._keys[..., 1:-1], np.float64)
 
+    @property
+    def medians(self) -> Floats:
+        """By series, the least and the most that the value at its middle rank can be."""
+        return values_of(self.ends[:, :, PERCENTS.index(50)].T, np.float64)
+
     def narrowed(self, under: Floats) -> "Brackets":
         """`under` counts the rows that are less than each probe."""
         keys, places = self._keys, self._places

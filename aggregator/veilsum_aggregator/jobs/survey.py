@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from veilsum_aggregator.encoding.census import census_part, decode_census
+from veilsum_aggregator.encoding.census import MOST_CATEGORIES, NARROW, WIDE, Census
 from veilsum_aggregator.encoding.wide import Floats, Wide
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS, as_scaled, moments_part, needs_scaling, scaled_by
 from veilsum_aggregator.model.interfaces import Job
@@ -31,6 +31,11 @@ class Shape(msgspec.Struct, frozen=True):
     numbers: int
     texts: int
     classes: int
+    is_wide: bool = False  # a regression has no room for many categories
+
+    @property
+    def census(self) -> Census:
+        return WIDE if self.is_wide else NARROW
 
     @property
     def scaled(self) -> int:
@@ -109,7 +114,7 @@ class SurveyJob:
     def plan(self, state: State) -> Plan | None:
         if not is_surveyed(state):
             shape = shape_of(state)
-            parts = shape.tally.part, census_part(CENSUS, shape.texts)
+            parts = shape.tally.part, shape.census.part(CENSUS, shape.texts)
             return Plan(tuple(part for part in parts if part.length), preparatory=True, fixed_cohort=True)
         if (plan := self.then.plan(state)) and needs_scaling(state):
             plan = Plan((moments_part(state),), preparatory=True)
@@ -129,8 +134,9 @@ def _terms_of(shape: Shape, total: Vectors, fewest: int) -> Terms:
     present = rows - missing
     varies = np.minimum(bits, present - bits).max(axis=0) >= fewest
     levels, merged = [], []
-    for counts in map(decode_census, total[CENSUS].reshape(shape.texts, -1)) if shape.texts else ():
-        common = sorted((c for c in counts if counts[c] >= fewest), key=lambda c: (c.name, c.code))
+    for counts in map(shape.census.decode, total[CENSUS].reshape(shape.texts, -1)) if shape.texts else ():
+        commonest = sorted(counts, key=lambda c: (-counts[c], c))[:MOST_CATEGORIES]
+        common = sorted((c for c in commonest if counts[c] >= fewest), key=lambda c: (c.name, c.code))
         reference = max(common, key=counts.__getitem__, default=None)
         levels.append(tuple((c.code.hex(), c.name) for c in sorted(common, key=lambda c: c != reference)))
         merged.append(max(rows - sum(counts[category] for category in common), 0))

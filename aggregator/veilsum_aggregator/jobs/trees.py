@@ -150,7 +150,7 @@ class TreesJob(SummingJob):
     def with_cuts(self, state: State, cuts: list[Floats], crowding: int = 0) -> Arrays:
         """The arrays of a model that has no tree yet."""
         terms, outputs = Terms.of(state.arrays), self.layout(shape_of(state)).outputs
-        widths = [*(len(own) + 2 for own in cuts), *(len(own[:255]) + 1 for own in terms.levels)]
+        widths = [*(len(own) + 2 for own in cuts), *(len(own) + 1 for own in terms.levels)]
         masses = class_weights(state.arrays, balanced=self.balanced) * np.maximum(terms.classes, 1)
         inner, values = self.nodes // 2, np.zeros((0, self.nodes, outputs))
         arrays = {CUTS: np.concatenate([np.zeros(0), *cuts]), OFFSETS: np.cumsum([0, *widths], dtype=np.int64)}

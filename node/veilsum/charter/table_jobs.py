@@ -8,11 +8,13 @@ from veilsum.charter.budget import Budget
 from veilsum.charter.declarations import holdout_date, levels_in, weights_in
 from veilsum.charter.settings import REGRESSIONS, TREES, Charter
 from veilsum.errors import InputError
-from veilsum_aggregator.jobs import binning, statistics
+from veilsum_aggregator.encoding.census import MOST_CATEGORIES
+from veilsum_aggregator.jobs import binning, exact_statistics
 from veilsum_aggregator.jobs.clusters import ClustersJob
 from veilsum_aggregator.jobs.frequency import FrequencyJob
 from veilsum_aggregator.jobs.holdout import HoldoutJob
 from veilsum_aggregator.jobs.regression import RegressionJob
+from veilsum_aggregator.jobs.statistics import NoisyStatisticsJob
 from veilsum_aggregator.jobs.summing import SummingJob
 from veilsum_aggregator.jobs.survey import SurveyJob, shape_of
 from veilsum_aggregator.jobs.trees import MOST_OVERLAPPING_LR, TreesJob
@@ -85,12 +87,13 @@ def summing_job_of(charter: Charter) -> SummingJob:
         return RegressionJob(charter.ridge, charter.balanced, noise=noise)
     if charter.job in TREES:
         keys = {key: getattr(charter, key) for key in ("trees", "depth", "lr", "ridge", "min_weight", "overlap")}
-        bins = min(charter.bins, 255)  # one more is for missing values
+        bins = min(charter.bins, MOST_CATEGORIES)
         return TreesJob(charter.job == "forest", bins=bins, balanced=charter.balanced, noise=noise, **keys)
     if charter.job == "kmeans":
         return ClustersJob(charter.clusters, charter.starts, noise=noise)
     if charter.job == "stats":
-        return statistics.StatisticsJob(charter.bins, charter.min_cell, noise=noise)
+        kind = NoisyStatisticsJob if noise else exact_statistics.ExactStatisticsJob
+        return kind(charter.bins, charter.min_cell, noise=noise)
     return FrequencyJob()
 
 
@@ -110,7 +113,7 @@ def table_rounds(charter: Charter, origin: State) -> int:
     """The most that it can take. It ends sooner if it needs fewer."""
     if charter.dp_epsilon:
         return charter.rounds
-    own = binning.MOST_ROUNDS if charter.job in TREES else statistics.MOST_ROUNDS if charter.job == "stats" else 0
+    own = binning.MOST_ROUNDS * (charter.job in TREES) + exact_statistics.MOST_ROUNDS * (charter.job == "stats")
     return charter.rounds + 1 + bool(shape_of(origin).scaled) + own + bool(holdout_job_of(charter))
 
 

@@ -60,7 +60,7 @@ class Clusters(TableModel):
         is_moving = not self.arrays[SETTLED] and EPSILON not in self.arrays
         remarks = ["The centres were still moving. Allow more rounds, or lower clusters."] * is_moving
         remarks += ["A cluster with no count had too few rows, and its centre means little."] * (not all(sizes))
-        return self.summarised(tables, remarks)
+        return self.summarised(tables, remarks + self.losses)
 
 
 def nearness(points: Floats, centres: Floats) -> Floats:

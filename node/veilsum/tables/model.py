@@ -57,6 +57,16 @@ class TableModel:
             return f"It has noise, which keeps each row private with epsilon {float(self.arrays[EPSILON]):g}."
         return f"Fitted on {self.terms.rows:,} rows."
 
+    @property
+    def losses(self) -> list[str]:
+        """Remarks on the categories that the survey could not keep."""
+        columns = zip(self.schema.categories, self.terms.merged, strict=True)
+        return [
+            f"Up to {rows:,} rows of {name!r} have categories that are too rare or too many to keep."
+            for name, rows in columns
+            if rows
+        ]
+
     def summarised(self, tables: Mapping[str, list[dict[str, Any]]], remarks: Iterable[str]) -> Summary:
         if EVALUATION in self.arrays:
             found = msgspec.json.decode(text_in(self.arrays[EVALUATION]), type=Evaluation)
@@ -70,4 +80,5 @@ class Statistics(TableModel):
         tables = msgspec.json.decode(text_in(self.arrays[FIGURES]))
         withheld = "A figure that would rest on too few rows is left empty, and small groups and bins are merged."
         remarks = [self.basis] * (EPSILON in self.arrays) + [withheld]
+        remarks += ["No group stands out of the noise. Bring more rows, or raise dp.epsilon."] * (not tables)
         return msgspec.convert({"tables": tables, "remarks": remarks}, Summary)

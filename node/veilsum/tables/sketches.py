@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from veilsum.tables.model import TableModel
+from veilsum.tables.spelling import label_of
 from veilsum.tables.summary import Summary
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.jobs.figures import MISSING
@@ -21,7 +22,7 @@ from veilsum_aggregator.jobs.frequency import BITS, COHORTS, HASHES, LONGEST, SK
 from veilsum_aggregator.jobs.summing import EPSILON
 from veilsum_aggregator.model.plan import Integers
 
-_SURE = 4.5  # standard errors. Of the few thousand values that are tried, a false one seldom has so many.
+_SURE = 5  # standard errors. Of the few thousand values that are tried, a false one seldom has so many.
 _BYTES = [bytes([byte]) for byte in range(32, 245)]  # those of printable UTF-8
 _BEAM, _MOST_TRIED = len(_BYTES), 1000
 
@@ -42,8 +43,8 @@ def flip_chance(epsilon: float, hashes: int) -> float:
 class Sketches(TableModel):
     def summary(self) -> Summary:
         remarks = [f"The counts are estimates, from {int(self.arrays[SKETCHES][..., -1].sum()):,} rows."]
-        if listed := [name.encode() for _, name in self.terms.levels[0]]:
-            values, names = listed, [value.decode() for value in listed]
+        if names := [name for _, name in self.terms.levels[0]]:
+            values = [label_of(name).encode() for name in names]
         else:
             values = self._heavy_hitters()
             names = [value.decode(errors="replace") + "..." * (len(value) == LONGEST) for value in values]

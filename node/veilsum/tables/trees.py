@@ -74,7 +74,7 @@ class Trees(TableModel):
 
     @property
     def levels(self) -> list[list[tuple[str, str]]]:
-        return [[level for level in own[:255] if level[1]] for own in self.terms.levels]
+        return [[level for level in own if level[1]] for own in self.terms.levels]
 
     def outputs(self, cells: Cells) -> Floats:
         return self.finished(self.added(self.binned(cells), 0))
@@ -114,8 +114,12 @@ class Trees(TableModel):
             for own in np.argsort(-gains, kind="stable")
             if splits[own]
         ]
-        stumps = [] if rows else ["No tree has a split, as no side would have weight enough. Lower min_weight."]
-        return self.summarised({"importance": rows} if rows else {}, [f"It has {self.count:,} trees.", *stumps])
+        remarks = [*self.losses, *["No tree has a split. Bring more rows, or lower min_weight."] * (not rows)]
+        for place, cuts in zip(tree_columns(self.terms), self.cuts, strict=True):
+            if place in self.terms.numbers and not len(cuts):
+                name = self.schema.numbers[place]
+                remarks.append(f"{name!r} has one bin. If it varies only past its seventh digit, subtract an offset.")
+        return self.summarised({"importance": rows} if rows else {}, [f"It has {self.count:,} trees.", *remarks])
 
 
 def narrowed(values: Floats) -> NDArray[np.float32]:

@@ -1,22 +1,26 @@
 """Trees in XGBoost's JSON format. Writing it does not need XGBoost."""
 
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from veilsum.errors import InputError
 from veilsum.tables.trees import Trees
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
 from veilsum_aggregator.jobs.trees import COLUMNS, GAINS, LEFTS, WEIGHTS
 
 _LARGEST = float(np.finfo(np.float32).max)
 _NO_PARENT = 2**31 - 1
+_ALLOWED = str.maketrans("[]<", "()_")  # XGBoost takes no name with the first three
 
 
 def as_xgboost(model: Trees) -> bytes:
     schema, outputs = model.schema, len(model.base)
     unit, base = (1.0, model.base) if schema.classes else (model.arrays[SPREADS][-1], model.arrays[MEANS][-1:])
+    if not (1e-30 < unit < 1e30 and np.abs(base).max() < 1e30):
+        raise InputError("The target is beyond XGBoost's single precision. Use `veilsum predict`, or another unit.")
     objective: dict[str, Any] = {"name": "reg:squarederror", "reg_loss_param": {"scale_pos_weight": "1"}}
     if schema.classes and not model.is_forest:
         multiple = {"name": "multi:softprob", "softmax_multiclass_param": {"num_class": str(outputs)}}
@@ -27,15 +31,18 @@ def as_xgboost(model: Trees) -> bytes:
         for output, values in enumerate(model.leaves[tree].T * model.share * unit, first):
             trees.append(_tree(model, tree, values + base[output] * (len(trees) < outputs)) | {"id": len(trees)})
             groups.append(output)
-    names, is_softmax = [*schema.numbers, *schema.categories], objective["name"] == "multi:softprob"
-    levels = [[name for _, name in own] for own in model.levels]
+    names = [name.translate(_ALLOWED) for name in _features(model)]
+    levels, is_softmax = (
+        [[name for _, name in own] for own in model.levels if own],
+        objective["name"] == "multi:softprob",
+    )
     booster = {
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
         "iteration_indptr": list(range(0, len(trees) + 1, outputs)),
         "tree_info": groups,
         "trees": trees,
     }
-    told = {"classes": schema.classes, "categories": dict(zip(schema.categories, levels, strict=True))}
+    told = {"classes": schema.classes, "categories": dict(zip(names[len(schema.numbers) :], levels, strict=True))}
     learner = {
         "attributes": {key: msgspec.json.encode(value).decode() for key, value in told.items()},
         "feature_names": names,
@@ -51,6 +58,11 @@ def as_xgboost(model: Trees) -> bytes:
         "objective": objective,
     }
     return msgspec.json.encode({"learner": learner, "version": [3, 1, 0]})
+
+
+def _features(model: Trees) -> list[str]:
+    """A column of text with no category is in no split."""
+    return [*model.schema.numbers, *compress(model.schema.categories, model.levels)]
 
 
 def _coding(levels: list[list[str]]) -> dict[str, Any]:
@@ -72,7 +84,7 @@ def _coding(levels: list[list[str]]) -> dict[str, Any]:
 
 def _tree(model: Trees, tree: int, values: Any) -> dict[str, Any]:
     columns, lefts, weights = model.arrays[COLUMNS][tree], model.arrays[LEFTS][tree], model.arrays[WEIGHTS][tree].copy()
-    order, features = [0], [*model.schema.numbers, *model.schema.categories]
+    order, features = [0], _features(model)
     for node in order:
         order += [2 * node + 1, 2 * node + 2] * bool(node < len(columns) and columns[node] >= 0)
     places = {node: place for place, node in enumerate(order)}

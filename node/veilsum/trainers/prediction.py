@@ -67,7 +67,9 @@ def _arrays_in(model: Path) -> Arrays:
         with safe_open(model, "numpy") as file:
             return {name: file.get_tensor(name) for name in names} if SCHEMA in (names := file.keys()) else {}
     except (OSError, SafetensorError, TypeError) as error:
-        raise InputError(f"Cannot read the model {model}: {error}. Give a file that Veilsum exported.") from error
+        raise InputError(
+            f"Cannot read the model {model}: {error}. Give a .safetensors file that Veilsum exported."
+        ) from error
 
 
 def _by_sums(result: TableModel, cells: Cells) -> Floats:

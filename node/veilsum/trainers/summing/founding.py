@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from veilsum.charter.declarations import holdout_date, levels_in, scalings_in, weights_in
-from veilsum.charter.settings import TREES, Charter
+from veilsum.charter.settings import REGRESSIONS, TREES, Charter
 from veilsum.charter.table_jobs import summing_job_of
 from veilsum.errors import InputError
 from veilsum.tables.features import category_names, cells_of, code_of, targets_of
@@ -21,10 +21,11 @@ from veilsum.trainers.privacy.refusals import require_classes
 from veilsum.trainers.summing.clusters import ClustersTrainer
 from veilsum.trainers.summing.regression import RegressionTrainer
 from veilsum.trainers.summing.sketches import SketchesTrainer, hashes_of
-from veilsum.trainers.summing.statistics import StatisticsTrainer
+from veilsum.trainers.summing.statistics import ExactStatisticsTrainer, NoisyStatisticsTrainer
 from veilsum.trainers.summing.trainer import SummingTrainer
 from veilsum.trainers.summing.trees import TreesTrainer
 from veilsum.trainers.table import Examples, with_ranges
+from veilsum_aggregator.encoding.census import MOST_CATEGORIES
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.jobs import survey
 from veilsum_aggregator.jobs.clusters import GIVEN
@@ -38,10 +39,9 @@ from veilsum_aggregator.model.state import Arrays, State
 _TRAINERS: dict[str, type[SummingTrainer]] = {
     **dict.fromkeys(TREES, TreesTrainer),
     "kmeans": ClustersTrainer,
-    "stats": StatisticsTrainer,
+    "stats": ExactStatisticsTrainer,
     "frequency": SketchesTrainer,
 }
-_MOST_LEVELS = 255  # of a column, unless only their frequencies are wanted
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,9 @@ class Holding:
 
     def trainer(self, places: np.ndarray) -> SummingTrainer:
         training, held = (self.examples.take(places[self.is_later[places] == later]) for later in (False, True))
-        return _TRAINERS.get(self.charter.job, RegressionTrainer)(self.charter, training, self.names, held)
+        kind = _TRAINERS.get(self.charter.job, RegressionTrainer)
+        kind = NoisyStatisticsTrainer if kind is ExactStatisticsTrainer and self.charter.dp_epsilon else kind
+        return kind(self.charter, training, self.names, held)
 
 
 def table_at(charter: Charter, path: Path) -> Table:
@@ -105,8 +107,8 @@ def first_state(charter: Charter, schema: Schema, start: Path | None = None) -> 
     _require_fitting(charter, schema)
     classes = len(schema.classes) if schema.target else 1
     described = {SCHEMA: survey.as_text(schema), KIND: survey.as_text(charter.job), **_given(charter, schema, start)}
-    shape, job = survey.Shape(len(schema.numbers), len(schema.categories), classes), summing_job_of(charter)
-    origin = survey.first_state(shape, described, os.urandom(32))
+    shape = survey.Shape(len(schema.numbers), len(schema.categories), classes, charter.job not in REGRESSIONS)
+    origin, job = survey.first_state(shape, described, os.urandom(32)), summing_job_of(charter)
     if isinstance(job, TreesJob) and (why := job.excess(shape)):
         raise InputError(f"With this table, {why}.")
     if not charter.dp_epsilon:
@@ -125,7 +127,7 @@ def first_state(charter: Charter, schema: Schema, start: Path | None = None) -> 
 
 
 def _require_fitting(charter: Charter, schema: Schema) -> None:
-    if charter.job in ("linear", "logistic", "svm") and bool(schema.classes) == (charter.job == "linear"):
+    if charter.job in REGRESSIONS and bool(schema.classes) == (charter.job == "linear"):
         raise InputError(
             f"The target {schema.target!r} is {'classes' if schema.classes else 'a quantity'}, which job={charter.job} "
             f"does not fit. Use job={'logistic' if schema.classes else 'linear'}, or change the key classes."
@@ -172,11 +174,11 @@ def _centres_in(path: Path, charter: Charter, schema: Schema) -> Floats:
 def _declared_levels(charter: Charter, schema: Schema) -> tuple[tuple[tuple[str, str], ...], ...]:
     levels: list[dict[str, str]] = [{} for _ in schema.categories]
     for column, name in levels_in(charter):
-        levels[_place_of(column, schema, "levels")][code_of(label_of(name)).hex()] = label_of(name)
+        levels[_place_of(column, schema, "levels")][code_of(label_of(name)).hex()] = name
     for name, own in zip(schema.categories, levels, strict=True):
-        if charter.job != "frequency" and not 0 < len(own) <= _MOST_LEVELS:
+        if charter.job != "frequency" and not 0 < len(own) <= MOST_CATEGORIES:
             raise InputError(
-                f"With dp.epsilon, the categories of {name!r} cannot come from the rows. List up to {_MOST_LEVELS}, "
+                f"With dp.epsilon, the categories of {name!r} cannot come from the rows. List up to {MOST_CATEGORIES}, "
                 f"as in --set 'levels={name}:a,{name}:b', or name the column in ignore."
             )
     return tuple(tuple(own.items()) for own in levels)

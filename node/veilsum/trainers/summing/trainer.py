@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from scipy.special import log_softmax, logit
 from veilsum.charter.budget import Budget
 from veilsum.charter.settings import Charter
 from veilsum.charter.table_jobs import FEWEST_LISTED, holdout_job_of, summing_job_of
+from veilsum.errors import InputError
 from veilsum.tables.models import model_in
 from veilsum.trainers.privacy.account import own_epsilon
 from veilsum.trainers.privacy.randomness import gaussian
 from veilsum.trainers.table import Examples
-from veilsum_aggregator.encoding.census import CODE_BYTES, MOST_CATEGORIES, Category, encode_census
+from veilsum_aggregator.encoding.census import CODE_BYTES, Category, Census
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.jobs import survey
 from veilsum_aggregator.jobs.holdout import card_of, tallies_of
@@ -60,6 +61,8 @@ class SummingTrainer(ABC):
         return self._encoded(state, 0), memory
 
     def rehearse(self, origin: State) -> None:
+        if not len(self.examples):
+            raise InputError(f"holdout={self.charter.holdout} holds out all of this peer's rows. Bring earlier ones.")
         self._surveyed(survey.shape_of(origin))
 
     train_once = rehearse
@@ -119,7 +122,9 @@ class SummingTrainer(ABC):
             counts[:, place] = np.concatenate([[len(column) - len(hashes) // 8], *by_bit])
         vectors = {shape.tally.name: shape.tally.encode(np.concatenate([[len(examples)], classes, *counts]))}
         if shape.texts:
-            vectors[survey.CENSUS] = np.concatenate(list(map(_census, examples.cells.categories.T, self.names)))
+            vectors[survey.CENSUS] = np.concatenate(
+                list(map(partial(_listed, shape.census), examples.cells.categories.T, self.names))
+            )
         return vectors
 
     def _measured(self, state: State) -> Vectors:
@@ -144,8 +149,8 @@ def mixed(values: NDArray[Any]) -> NDArray[np.uint64]:
     return np.asarray(words ^ words >> np.uint64(32))
 
 
-def _census(column: NDArray[np.uint64], names: Mapping[bytes, str]) -> Integers:
+def _listed(census: Census, column: NDArray[np.uint64], names: Mapping[bytes, str]) -> Integers:
     codes, counts = np.unique(column, return_counts=True)
     common = [place for place in np.argsort(-counts, kind="stable") if counts[place] >= FEWEST_LISTED]
-    listed = {int(codes[place]).to_bytes(CODE_BYTES): int(counts[place]) for place in common[:MOST_CATEGORIES]}
-    return encode_census({Category(code, names[code]): count for code, count in listed.items()})
+    listed = {int(codes[place]).to_bytes(CODE_BYTES): int(counts[place]) for place in common[: census.listed]}
+    return census.encode({Category(code, names[code]): count for code, count in listed.items()})

@@ -42,7 +42,7 @@ class TreesTrainer(SummingTrainer):
         with self._lock:  # the work of a round that is over may still be running
             if not self._growths:
                 bins = Trees(state.arrays).binned(self.examples.cells)
-                self._growths.append(_Growth(self._job, bins, self.examples.targets, self._row_hashes))
+                self._growths.append(_Growth(self._job, bins, self.examples.targets, self._lots()))
             return self._growths[0].sums(state)
 
     @cached_property
@@ -52,6 +52,14 @@ class TreesTrainer(SummingTrainer):
     @cached_property
     def _lock(self) -> threading.Lock:
         return threading.Lock()
+
+    def _lots(self) -> NDArray[np.uint64]:
+        """What a forest samples rows by. Equal rows get different ones, and no row has a say in another's."""
+        if not self._job.is_forest:
+            return self._row_hashes
+        ordered, repeats = self._row_hashes[order := self._row_hashes.argsort()], np.empty(len(order), np.uint64)
+        repeats[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+        return mixed(self._row_hashes ^ mixed(repeats))
 
     def _counted(self, state: State) -> Integers:
         columns, keys = self._job.binning(state).pieces()
@@ -69,7 +77,7 @@ class _Growth:
     job: TreesJob
     bins: Bins
     targets: Floats
-    hashes: NDArray[np.uint64]
+    lots: NDArray[np.uint64]
     _nodes: dict[int, tuple[int, Nodes]] = field(default_factory=dict)  # by tree, with their level
     _pairs: dict[int, Pairs] = field(default_factory=dict)  # by tree, as at its start
     _totals: Floats = field(default_factory=lambda: np.zeros(0))  # by output and row
@@ -113,7 +121,7 @@ class _Growth:
         if reached > level:
             reached, nodes = 0, np.zeros(len(self.bins), np.uint16)
             if self.job.is_forest:
-                nodes[mixed(self.hashes + np.uint64(tree)) > _SAMPLED] = self.job.nodes
+                nodes[mixed(self.lots + np.uint64(tree)) > _SAMPLED] = self.job.nodes
         for _ in range(reached, level):
             descend(self.bins, nodes, self._model.arrays[COLUMNS][tree], self._model.arrays[LEFTS][tree])
         self._nodes[tree] = level, nodes
