@@ -1,5 +1,6 @@
 """What an earlier release stored must open in this one. Never make a folder here again. Its key guards nothing."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -20,6 +21,12 @@ from veilsum.api import audit, coefficients, export
         ("run-forgetting", 4),  # SCAFFOLD with momentum, groups, staleness and patience
         ("run-cyclic", 2),
         ("run-logistic", 5),
+        ("run-boosting", 4),
+        ("run-forest", 3),  # with noise
+        ("run-kmeans", 2),
+        ("run-svm", 2),  # with a holdout by date
+        ("run-stats", 1),
+        ("run-noisy-stats", 1),
     ],
 )
 def test_a_stored_run_passes_its_audit_and_exports_the_same_model(tmp_path, name, rounds):
@@ -39,6 +46,18 @@ def test_a_stored_regression_gives_the_same_coefficients():
         pytest.approx(0.62845977),
         pytest.approx(0.44867909),
     )
+
+
+def test_stored_trees_give_the_same_file_for_xgboost(tmp_path):
+    export(run := Path(__file__).parent / "run-boosting", tmp_path / "trees.json")
+    ours, stored = (json.loads(path.read_text())["learner"] for path in (tmp_path / "trees.json", run / "xgboost.json"))
+    splits = (own["gradient_booster"]["model"]["trees"][1]["split_conditions"] for own in (ours, stored))
+    assert next(splits) == pytest.approx(next(splits))
+
+
+def test_a_stored_query_passes_its_audit():
+    report = audit(Path(__file__).parent / "run-query")
+    assert (report.findings, len(report.queries)) == ([], 1)
 
 
 def test_a_stored_archive_keeps_its_proof_and_a_stored_audit_of_it_resumes(tmp_path):
