@@ -115,17 +115,17 @@ def speed(folder: Path) -> None:
 
 def accuracy(folder: Path) -> None:
     """XGBoost is also set beside itself with one bin fewer, which shows how much is chance."""
-    print_head("Table", "XGBoost's AUC", "Ours, less that", "With no overlap", "XGBoost with 63 bins")
+    print_head("Table", "XGBoost's AUC", "Ours, less that", "XGBoost with 63 bins")
     for name, frame in real_tables().items():
         frame.write_parquet(table := folder / "rows.parquet")
         how = ("sizes:1:9", 2) if "2 peers" in name else ("shards:1", 5) if "one class" in name else (UNEVEN, 5)
         found = []
         for seed in range(SEEDS):
-            workloads = [workload_of(table, *how, seed, overlap=overlap) for overlap in (True, False)]
-            test, shares = workloads[0].test, [trainer.examples for trainer in workloads[0].trainers]
+            workload = workload_of(table, *how, seed)
+            test, shares = workload.test, [trainer.examples for trainer in workload.trainers]
             rows = np.vstack([own.cells.numbers for own in shares]), np.hstack([own.targets for own in shares])
             pooled, again = (theirs(bins).fit(*rows).predict_proba(test.cells.numbers) for bins in (64, 63))
-            scores = pooled, *(fitted(own).outputs(test.cells) for own in workloads), again
+            scores = pooled, fitted(workload).outputs(test.cells), again
             found.append([roc_auc_score(test.targets, own[:, 1]) for own in scores])
         pooled, *others = np.array(found).T
         gaps = (f"{(own - pooled).mean():+.4f} ± {statistics.stdev(own - pooled):.4f}" for own in others)

@@ -162,3 +162,8 @@ def test_a_holdout_of_few_rows_has_no_metrics_and_a_peer_needs_earlier_rows(tmp_
     assert (Evaluation.of(last).rows, Evaluation.of(last).metrics) == (3, {})
     with pytest.raises(InputError, match="holds out all of this peer's rows"):
         replace(workload.trainers[0], examples=workload.test.take([])).rehearse(workload.first_state())
+
+
+def test_codes_that_a_spreadsheet_has_rounded_are_refused(tmp_path, loans):
+    with pytest.raises(InputError, match=r"Line 2 .* a spreadsheet has rounded"):
+        workload_of(tmp_path, loans[:50].assign(region="4.00012E+15"), job="stats", group_by="region")

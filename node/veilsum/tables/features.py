@@ -16,6 +16,7 @@ from veilsum.tables.schema import Schema
 from veilsum_aggregator.encoding.census import CODE_BYTES
 
 MAX_FEATURE_VALUES = 2**28
+_ROUNDED_CODE = r"^[0-9][.,][0-9]+E\+[1-9][0-9]$"
 _FARTHEST = 10  # in standard deviations; one wild value would otherwise wreck a round
 
 
@@ -67,6 +68,12 @@ def cells_of(table: Table, schema: Schema) -> Cells:
     numbers = np.empty((len(table), len(schema.numbers)))
     for place, name in enumerate(schema.numbers):
         numbers[:, place] = table.numbers(name)
+    for name in schema.categories:
+        if (is_rounded := table.text(name).str.contains(_ROUNDED_CODE)).any():
+            raise InputError(
+                f"{table.cell(name, is_rounded.arg_true()[0])}, which a spreadsheet has rounded, so that different "
+                "codes look alike. Export the column again as text."
+            )
     codes = [_codes(table.text(name)) for name in schema.categories]
     return Cells(numbers, np.hstack([np.empty((len(table), 0), np.uint8), *codes]))
 
