@@ -12,10 +12,9 @@ from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.model.plan import Integers
 
 _LEAST_GAIN = 1e-6
-_compiled = numba.njit(nogil=True, cache=True)
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@numba.njit(nogil=True, cache=True, boundscheck=True)  # type: ignore[untyped-decorator]
 def best_splits(
     histograms: Floats,
     offsets: Integers,

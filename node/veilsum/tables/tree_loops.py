@@ -9,7 +9,7 @@ from veilsum_aggregator.model.plan import Integers
 
 Bins = NDArray[np.uint8]
 Nodes = NDArray[np.uint16]  # where each row is. One past the last node, it is not in the tree.
-_compiled = numba.njit(nogil=True, cache=True)
+_compiled = numba.njit(nogil=True, cache=True, boundscheck=True)  # the trees come from others
 
 
 @_compiled  # type: ignore[untyped-decorator]
@@ -42,7 +42,7 @@ def add_trees(totals: Floats, bins: Bins, columns: Integers, lefts: Integers, va
                 add_values(totals[start : start + 1024, firsts[tree] + output], nodes, values[tree, :, output])
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def add_histograms(
     histograms: NDArray[np.complex128],
     bins: Bins,
@@ -51,7 +51,10 @@ def add_histograms(
     slots: Integers,
     pairs: NDArray[np.complex64],
 ) -> None:
-    """Two numbers of each row at once, which one instruction adds. A node whose slot is -1 gets no histogram."""
+    """Two numbers of each row at once, which one instruction adds. A node whose slot is -1 gets no histogram.
+
+    It checks no index: each column's bins must fit between its offsets, and `slots` must cover every node.
+    """
     chosen = np.empty(1024, np.uint64)
     for start in range(0, len(nodes), len(chosen)):
         count = 0

@@ -15,6 +15,7 @@ from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
 from veilsum_aggregator.jobs.trees import COLUMNS, CUTS, GAINS, LEFTS, OFFSETS, PRIOR, VALUES, tree_columns
 from veilsum_aggregator.model.plan import Integers
+from veilsum_aggregator.model.wire import MalformedError
 
 _RAREST = 1e-12  # a chance
 
@@ -64,12 +65,14 @@ class Trees(TableModel):
 
     def binned(self, cells: Cells) -> Bins:
         """Rows by columns. Bin 0 is for a missing value, and for a category that the model lacks."""
-        bins = np.empty((len(cells.numbers), len(self.arrays[OFFSETS]) - 1), np.uint8)
+        bins = np.zeros((len(cells.numbers), len(self.arrays[OFFSETS]) - 1), np.uint8)
         for place, (column, cuts) in enumerate(zip(tree_columns(self.terms), self.cuts, strict=True)):
             values = narrowed(cells.numbers[:, column])
             bins[:, place] = np.where(np.isnan(values), 0, np.searchsorted(cuts, values, "right") + 1)
         for place, (codes, levels) in enumerate(zip(cells.categories.T, self.levels, strict=True), len(self.cuts)):
             bins[:, place] = places_among(codes, levels) + 1
+        if self.arrays[OFFSETS][0] or (bins.max(axis=0, initial=0) >= np.diff(self.arrays[OFFSETS])).any():
+            raise MalformedError("the trees have fewer bins than their columns do")
         return bins
 
     @property
@@ -82,14 +85,6 @@ class Trees(TableModel):
     def added(self, bins: Bins, first: int) -> Floats:
         """Rows by outputs: the total of the trees from that one on."""
         columns, lefts, totals = self.arrays[COLUMNS], self.arrays[LEFTS], np.zeros((len(bins), len(self.base)))
-        # The loops check no index.
-        fits = columns.shape == lefts.shape[:2] and self.leaves.shape[1] == 2 * columns.shape[1] + 1 < 2**16
-        fits &= self.leaves.shape[2] in (1, len(self.base)) and not (columns.shape[1] + 1) & columns.shape[1]
-        if (
-            not (fits and self.count <= len(columns) and columns.max() < bins.shape[1])
-            or bins.max() >> 6 >= lefts.shape[2]
-        ):
-            raise ValueError("the trees have other sizes than their bins")
         add_trees(totals, bins, columns[first:], lefts[first:], self.leaves[first:], self.firsts[first:])
         return totals
 

@@ -41,8 +41,8 @@ class TreesTrainer(SummingTrainer):
             return {"cells": self._counted(state)}
         with self._lock:  # the work of a round that is over may still be running
             if not self._growths:
-                bins = Trees(state.arrays).binned(self.examples.cells)
-                self._growths.append(_Growth(self._job, bins, self.examples.targets, self._lots()))
+                bins, offsets = Trees(state.arrays).binned(self.examples.cells), state.arrays[OFFSETS].astype(np.uint64)
+                self._growths.append(_Growth(self._job, bins, offsets, self.examples.targets, self._lots()))
             return self._growths[0].sums(state)
 
     @cached_property
@@ -76,6 +76,7 @@ class _Growth:
 
     job: TreesJob
     bins: Bins
+    offsets: NDArray[np.uint64]
     targets: Floats
     lots: NDArray[np.uint64]
     _nodes: dict[int, tuple[int, Nodes]] = field(default_factory=dict)  # by tree, with their level
@@ -87,15 +88,14 @@ class _Growth:
         self._model, self._layout = Trees(state.arrays), self.job.layout(shape_of(state))
         step, asked, channels = state.facts["steps"], self.job.asked(state), self._layout.outputs + 1
         ages, ending = self._ages(step), self.job.of_age(self.job.depth, step, self._layout)
-        slots: dict[int, Integers] = defaultdict(lambda: np.full(self.job.nodes + 1, -1))
+        slots: dict[int, Integers] = defaultdict(lambda: np.full(2**16, -1))
         for slot, (tree, node) in enumerate(asked.tolist()):
             slots[tree][node] = slot
-        offsets = state.arrays[OFFSETS].astype(np.uint64)
-        histograms = np.zeros(((channels + 1) // 2, len(asked), offsets[-1]), np.complex128)
+        histograms = np.zeros(((channels + 1) // 2, len(asked), self.offsets[-1]), np.complex128)
 
         def add(tree: int) -> None:
             for own, pairs in zip(histograms, self._pairs[tree], strict=True):
-                add_histograms(own, self.bins, offsets, self._at(tree, ages[tree]), slots[tree], pairs)
+                add_histograms(own, self.bins, self.offsets, self._at(tree, ages[tree]), slots[tree], pairs)
 
         with ThreadPoolExecutor(cpu_count()) as threads:
             list(threads.map(self._at, ages, ages.values()))
