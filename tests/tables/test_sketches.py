@@ -51,6 +51,8 @@ def test_heavy_hitters_are_found_on_chain_with_no_list_and_no_score_opens(tmp_pa
     found = {row["value"]: row["count"] for row in run.summary.tables["frequencies"] if row["count"] > 2000}
     wanted = {"heart failure": 24_000, "grösse": 12_000, "a name that is longer th...": 12_000}
     assert found == pytest.approx(wanted, abs=1200)
+    api.archive(run.out, tmp_path / "archive")  # its update is far larger than its state
+    assert api.audit(tmp_path / "archive", viewing_key=tmp_path / "run/viewing.key").rounds == 1
     assert (run.audit.ok, [own.scored for own in run.rounds], run.peers[0].epsilon) == (True, [False], 5)
 
 

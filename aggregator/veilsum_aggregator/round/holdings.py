@@ -1,13 +1,17 @@
 """Which blobs the record names. This needs no key."""
 
+from collections import Counter
 from contextlib import suppress
 
 from veilsum_aggregator.encoding.sealing import sealed_size
+from veilsum_aggregator.model.events import Posted
 from veilsum_aggregator.model.messages import BlobRef, EnclosingSubmission, Handoff, Message, Topic
 from veilsum_aggregator.model.state import MAX_CHECKPOINT_BYTES
 from veilsum_aggregator.model.wire import MalformedError, decode
-from veilsum_aggregator.round.ledger import Ledger
+from veilsum_aggregator.round.ledger import Ledger, Round
 from veilsum_aggregator.veils.lookup import MOST_BORROWERS, answer_bytes
+
+_MOST_AGREED_BYTES = 2**29
 
 
 def named_blob(reference: bytes) -> BlobRef:
@@ -33,6 +37,18 @@ def largest_posted_bytes(ledger: Ledger) -> int:
     if ledger.bureau:
         return sealed_size(answer_bytes(MOST_BORROWERS))
     return 2 * max((blob.size for blob in lasting_blobs(ledger)), default=0) + 2**20
+
+
+def largest_in_round(ledger: Ledger, round_: Round) -> int:
+    """A table's sums can be far larger than its state, so this also takes a size that most of the updates agree on.
+
+    Not where strangers may post, who could agree on any.
+    """
+    posted = (entry.event.message for entry in round_.entries if isinstance(entry.event, Posted))
+    blobs = (posted_blob(message, _MOST_AGREED_BYTES) for message in posted if message.topic == Topic.UPDATE)
+    sizes = Counter(blob.size for blob in blobs if blob and not ledger.terms.open)
+    agreed = [size for size, count in sizes.items() if count > max(sizes.total() / 2, 1)]
+    return max([largest_posted_bytes(ledger), *agreed])
 
 
 def handoff_in(message: Message, most_bytes: int) -> Handoff | None:

@@ -23,7 +23,7 @@ from veilsum.ipfs.car import CarWriter
 from veilsum_aggregator.model.events import Finalized, Outcome, Posted
 from veilsum_aggregator.model.messages import BlobRef, Topic
 from veilsum_aggregator.model.wire import MalformedError
-from veilsum_aggregator.round.holdings import largest_posted_bytes, lasting_blobs, named_blob, posted_blob
+from veilsum_aggregator.round.holdings import largest_in_round, lasting_blobs, named_blob, posted_blob
 from veilsum_aggregator.round.ledger import Ledger, Round
 
 
@@ -119,7 +119,7 @@ def _shelving_rounds(record: Record, logs: Iterable[Log], shelf: _Shelf) -> Iter
         if round_ is None or ledger.round is not None:
             continue
         if isinstance(entry.event, Finalized) and not ledger.bureau:  # no audit reads a query's answers
-            shelf.put_round(round_, entry.event.outcome, largest_posted_bytes(ledger))
+            shelf.put_round(round_, entry.event.outcome, largest_in_round(ledger, round_))
         measures = record.measures(round_.number, [each.hash for each in transactions_of(round_.entries)])
         yield Measures(round_.number, measures.gas)
 

@@ -11,7 +11,7 @@ from veilsum.charter.settings import Charter
 from veilsum.ipfs.blobs import Blobs
 from veilsum.ipfs.kubo import BlobUnavailableError
 from veilsum_aggregator.model.messages import BlobRef, Topic
-from veilsum_aggregator.round.holdings import largest_posted_bytes, posted_blob
+from veilsum_aggregator.round.holdings import largest_in_round, posted_blob
 from veilsum_aggregator.round.ledger import Ledger, Round
 from veilsum_aggregator.round.statements import reference_hash, set_hash
 
@@ -145,7 +145,7 @@ def _named(case: Case, checkpoint: BlobRef, ledger: Ledger) -> Named:
 
 def _alike(case: Case, topic: Topic, senders: Collection[str], ledger: Ledger) -> dict[str, BlobRef]:
     """Without the plan, the blobs that fit the round are those with the usual size and inputs."""
-    most_bytes, said = largest_posted_bytes(ledger), case.said[topic]
+    most_bytes, said = largest_in_round(ledger, case.round), case.said[topic]
     messages = {sender: said[sender].message for sender in senders if sender in said}
     blobs = {sender: blob for sender, message in messages.items() if (blob := posted_blob(message, most_bytes))}
     shapes = {sender: (blob.size, messages[sender].inputs) for sender, blob in blobs.items()}

@@ -17,7 +17,7 @@ from veilsum_aggregator.model.messages import BlobRef, Topic, VoidReason
 from veilsum_aggregator.model.state import FULL
 from veilsum_aggregator.model.wire import MalformedError
 from veilsum_aggregator.round.bureau import Query
-from veilsum_aggregator.round.holdings import largest_posted_bytes, named_blob, posted_blob
+from veilsum_aggregator.round.holdings import largest_in_round, named_blob, posted_blob
 from veilsum_aggregator.round.ledger import Ledger
 from veilsum_aggregator.round.transcript import Transcript
 from veilsum_aggregator.rules.scores import read_scores
@@ -77,7 +77,7 @@ class Minutes:
     """One round's. `ledger` has taken its closing in."""
 
     def __init__(self, case: Case, ledger: Ledger) -> None:
-        self._case, self._ledger, most_bytes = case, ledger, largest_posted_bytes(ledger)
+        self._case, self._ledger, most_bytes = case, ledger, largest_in_round(ledger, case.round)
         self._updates, self._shares = (
             {s: blob for s, said in case.said[topic].items() if (blob := posted_blob(said.message, most_bytes))}
             for topic in (Topic.UPDATE, Topic.SUM)

@@ -8,8 +8,14 @@ from veilsum.chain.follower import Follower
 from veilsum.ipfs.kubo import BlobUnavailableError
 from veilsum.member.station import Station
 from veilsum_aggregator.model.events import Entry, Posted
-from veilsum_aggregator.model.messages import BlobRef
-from veilsum_aggregator.round.holdings import handoff_in, largest_posted_bytes, lasting_blobs, posted_blob
+from veilsum_aggregator.model.messages import BlobRef, Topic
+from veilsum_aggregator.round.holdings import (
+    handoff_in,
+    largest_in_round,
+    largest_posted_bytes,
+    lasting_blobs,
+    posted_blob,
+)
 
 _POLL_S = 0.25
 _FETCH_THREADS = 32
@@ -52,8 +58,12 @@ class Relay:
 
     def _note(self, entry: Entry) -> None:
         if isinstance(entry.event, Posted):
-            message = entry.event.message
-            if blob := posted_blob(message, most_bytes := largest_posted_bytes(self._follower.ledger)):
+            message, ledger = entry.event.message, self._follower.ledger
+            if blob := posted_blob(message, most_bytes := largest_posted_bytes(ledger)):
                 self._wanted[blob] = message.round
+            elif message.topic in (Topic.UPDATE, Topic.SUM) and ledger.round:  # it may bear out earlier ones too
+                agreed_bytes = largest_in_round(ledger, ledger.round)
+                posted = (own.event.message for own in ledger.round.entries if isinstance(own.event, Posted))
+                self._wanted |= {blob: own.round for own in posted if (blob := posted_blob(own, agreed_bytes))}
             if handoff := handoff_in(message, most_bytes):
                 self._wanted[handoff.blob] = message.round
