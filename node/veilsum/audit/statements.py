@@ -21,7 +21,9 @@ def provenance_of(auditor: Auditor, chain_round: int) -> Provenance:
     ledger = auditor.inquiry.ledger
     undone = [back.rounds for back in ledger.lineage.returns if back.rounds.stop <= chain_round]
     counts, earned_wei = Counter[tuple[str, str]](), Counter[str]()
+    trained = 0  # a round that only measures has the model of the one before
     for summary in auditor.workbook.rounds():
+        trained = summary.round if summary.round and summary.closed == "finalised" else trained
         for part in auditor.workbook.parts_in(summary.chain_round):
             earned_wei[part.address] += part.earned_wei
             counts[part.address, part.fate] += (
@@ -40,7 +42,7 @@ def provenance_of(auditor: Auditor, chain_round: int) -> Provenance:
         if counts[a.address, "accepted"] or counts[a.address, "posted"]
     ]
     return Provenance(
-        summary.round or 0,
+        trained,
         chain_round,
         summary.model_hash or "",
         summary.transaction,
