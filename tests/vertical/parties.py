@@ -27,7 +27,8 @@ class LocalLink:
     received: list = field(default_factory=list)  # each sender and message, which with `kept` is the party's view
 
     def send(self, to, make):
-        assert len(data := make().encode()) <= MOST_MESSAGE_BYTES
+        data = make().encode()
+        assert len(data) <= MOST_MESSAGE_BYTES
         self.queues[self.me, to].put(data)
 
     def receive(self, sender):
