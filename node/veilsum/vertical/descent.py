@@ -14,7 +14,7 @@ _OVERSHOT = 0.5  # the slope at a step's end, as a share of the descent at its s
 class Descent:
     def __init__(self, most_steps: int, first_stride: float) -> None:
         self._products, self._stride = np.zeros((most_steps, most_steps)), first_stride
-        self._pairs: list[tuple[Floats, Floats]] = []  # a step, and what it did to the gradient
+        self._pairs: list[tuple[Floats, Floats, float]] = []  # a step, what it did to the gradient, and their product
         self._gradients = np.eye(most_steps)
         self._slope = self._gradients[0]  # at the best point
         self.best, self.trial = np.zeros(most_steps), np.zeros(most_steps)
@@ -36,7 +36,7 @@ class Descent:
         step, slope = self.trial - self.best, self._gradients[last]
         before, after = self._dot(step, self._slope), self._dot(step, slope)
         if after > before and (square := self._dot(slope - self._slope, slope - self._slope)) > 0:
-            self._pairs.append((step, slope - self._slope))
+            self._pairs.append((step, slope - self._slope, after - before))
             self._stride = (after - before) / square
         if after > -_OVERSHOT * before > 0:
             self.trial = self.best + step * before / (before - after)
@@ -47,12 +47,12 @@ class Descent:
     def _inverse_times(self, vector: Floats) -> Floats:
         """Of the curvature, by the two-loop recursion."""
         shares = []
-        for step, change in reversed(self._pairs):
-            shares.append(self._dot(step, vector) / self._dot(step, change))
+        for step, change, bend in reversed(self._pairs):
+            shares.append(self._dot(step, vector) / bend)
             vector = vector - shares[-1] * change
         vector = self._stride * vector
-        for step, change in self._pairs:
-            vector = vector + (shares.pop() - self._dot(change, vector) / self._dot(step, change)) * step
+        for step, change, bend in self._pairs:
+            vector = vector + (shares.pop() - self._dot(change, vector) / bend) * step
         return vector
 
     def _dot(self, one: Floats, other: Floats) -> float:

@@ -8,7 +8,7 @@ total gets a little noise that its reader does not know, which keeps the totals 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -49,7 +49,7 @@ class _Scheme:
         parameters.set_coeff_modulus(self._seal.CoeffModulus.Create(2 * SLOTS, _PRIME_BITS))
         if seed:
             parameters.set_random_generator(self._seal.Blake2xbPRNGFactory(np.frombuffer(seed, "<u8").tolist()))
-        return self._seal.SEALContext(parameters, False, self._seal.SEC_LEVEL_TYPE.TC128)  # noqa: FBT003
+        return self._seal.SEALContext(parameters, False, self._seal.SEC_LEVEL_TYPE.TC128)
 
     def _groups(self, columns: int) -> int:
         return -(-columns // self._lanes)
@@ -77,9 +77,8 @@ class _Scheme:
 
     def _receive(self, sender: int, count: int, scale: float) -> Iterator[Any]:
         for first in range(0, count, _BATCH):
-            if len(batch := fact_in(self._link.receive(sender), "ciphertexts", list[bytes])) != min(
-                count - first, _BATCH
-            ):
+            batch = fact_in(self._link.receive(sender), "ciphertexts", list[bytes])
+            if len(batch) != min(count - first, _BATCH):
                 raise MalformedError("it has another number of ciphertexts than is due")
             for data in batch:
                 cipher = self._loaded(self._seal.Ciphertext(), data)
@@ -119,20 +118,18 @@ class KeyHolder(_Scheme):
 
     def send_vectors(self, to: int, count: int, vector: Callable[[int], NDArray[Any]], scale: float) -> None:
         """`vector` is asked for each in turn, so that they need not all be in memory."""
-        made: dict[int, NDArray[Any]] = {}
+        vector = lru_cache(1)(vector)
 
         def encrypted(place: int) -> Any:
-            nonlocal made
             which, chunk = divmod(place, self._chunks)
-            made = made if which in made else {which: vector(which)}
-            return self._encrypted(self._repeated(made[which], chunk), scale)
+            return self._encrypted(self._repeated(vector(which), chunk), scale)
 
         self._send(to, count * self._chunks, encrypted)
 
     def answer(self, party: int, columns: int) -> None:
         """The other end of `Multiplier.own_totals`."""
         masked = self._totals(party, columns)
-        self._link.send(party, lambda: State({"totals": masked + NOISE * _normals(os.urandom(8 * columns))}))
+        self._link.send(party, lambda: State({"totals": masked + NOISE * fresh_normals(columns)}))
 
     def own_totals(self, party: int, columns: int) -> Floats:
         """The other end of `Multiplier.send_holders_totals`."""
@@ -220,7 +217,7 @@ class Multiplier(_Scheme):
         A float has 53 bits, so one large mask would leave the low bits of the product bare. The noise covers the bits
         below the mask's, and the dust those below the noise's.
         """
-        large, noise, dust = _normals(os.urandom(3 * 16 * SLOTS)).view(complex).reshape(3, self._lanes, -1)
+        large, noise, dust = fresh_normals(3 * 2 * SLOTS).view(complex).reshape(3, self._lanes, -1)
         large = _MASK * large
         large += totals[:, None] / self._height - large.real.mean(1, keepdims=True)
         self._encryptor.encrypt(self._encoded(large.ravel(), _PRODUCT_SCALE), mask := self._seal.Ciphertext())
@@ -228,6 +225,10 @@ class Multiplier(_Scheme):
             slots = layer.ravel() * NOISE / self._height**0.5
             self._evaluator.add_plain_inplace(mask, self._encoded(slots, _PRODUCT_SCALE))
         return mask
+
+
+def fresh_normals(count: int) -> Floats:
+    return _normals(os.urandom(8 * count))
 
 
 def _normals(randomness: bytes) -> Floats:

@@ -27,7 +27,7 @@ from veilsum.vertical.waves import TURN, Waves, farthest, reach_of
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.jobs.regression import MOST_COEFFICIENTS
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
-from veilsum_aggregator.jobs.survey import FEWEST_ROWS, Terms, class_weights
+from veilsum_aggregator.jobs.survey import Terms, class_weights
 from veilsum_aggregator.model.state import Arrays, State
 from veilsum_aggregator.model.wire import Bytes32, MalformedError
 
@@ -45,33 +45,25 @@ share = blocks.share
 
 def train(link: Link, charter: Charter, shared: Side, unshared: Side) -> Arrays:
     block = _Block(link, charter, shared)
-    return _lead(link, charter, block, shared.targets) if link.me == HOLDER else _follow(link, charter, block)
+    return _lead(link, charter, block, shared) if link.me == HOLDER else _follow(link, charter, block)
 
 
 def outputs(part: Arrays, cells: Cells, shares: Sequence[Floats]) -> Floats:
-    scores = blocks.with_shares(blocks.scores_of(part, cells), shares)
-    if schema_in(part).classes:
-        return np.column_stack([np.zeros(len(scores)), scores])
-    return np.asarray(scores * part[SPREADS][-1] + part[MEANS][-1])
+    scores = blocks.with_shares(part, cells, shares)
+    return scores if schema_in(part).classes else scores * part[SPREADS][-1] + part[MEANS][-1]
 
 
-class _Block:
-    """One party's weights, along whitened directions. The label holder's last direction is the intercept's."""
+class _Block(blocks.Block):
+    """One party's weights as they move."""
 
     def __init__(self, link: Link, charter: Charter, shared: Side) -> None:
         self.described, self.is_logistic = shared.described(), charter.job == "logistic"
         _require_size(charter, len(shared), Terms.of(self.described).width - 1)
-        centred, self._centre = blocks.discreet(blocks.terms_of(self.described, shared.cells))
+        terms = blocks.terms_of(self.described, shared.cells)
+        if link.me != HOLDER:
+            blocks.require_cover(self.described, terms, 1)
         self.curvature = 0.25 if self.is_logistic else 1.0  # the most that a row's loss has
-        self._basis = blocks.whitening(centred, charter.ridge / self.curvature)
-        self.columns, self._penalty = centred @ self._basis, charter.ridge * np.square(self._basis).sum(0)
-        if link.me == HOLDER:
-            _require_target(charter, shared)
-            self.columns = np.column_stack([self.columns, np.full(len(shared), len(shared) ** -0.5)])
-            self._penalty = np.append(self._penalty, 0)
-        else:
-            blocks.require_cover(self.described, centred)
-        self.width: int = self.columns.shape[1]
+        super().__init__(terms, charter.ridge, self.curvature, has_intercept=link.me == HOLDER)
         self._weights, self._gradients = np.zeros(self.width), np.empty((0, self.width))
 
     def scores(self, offsets: Floats | float = 0.0) -> Floats:
@@ -80,21 +72,20 @@ class _Block:
 
     def inner_products(self, totals: Floats) -> Floats:
         """Of the gradient that has these totals, with each one so far."""
-        self._gradients = np.vstack([self._gradients, totals + self._penalty * self._weights])
+        self._gradients = np.vstack([self._gradients, totals + self.penalty * self._weights])
         return np.asarray(self._gradients @ self._gradients[-1])
 
     def move_to(self, coefficients: Floats) -> None:
         self._weights = coefficients @ self._gradients
 
     def part(self, scatter: float, offset: float = 0.0) -> Arrays:
-        along, constant = np.split(self._weights, [self._basis.shape[1]])
-        weights = self._basis @ along[:, None]
-        intercept = offset + constant.sum() / len(self.columns) ** 0.5 - self._centre @ weights
-        return blocks.part_of(self.described, weights, intercept, self.scores()[:, None], scatter)
+        weights, intercept = self.for_terms(self._weights[:, None])
+        return blocks.part_of(self.described, weights, intercept + offset, self.scores()[:, None], scatter)
 
 
-def _lead(link: Link, charter: Charter, block: _Block, targets: Floats) -> Arrays:
-    rows, described = len(targets), block.described
+def _lead(link: Link, charter: Charter, block: _Block, shared: Side) -> Arrays:
+    _require_target(charter, shared)
+    rows, targets, rarest, described = len(shared), shared.targets, blocks.rarest(shared), block.described
     if block.is_logistic:
         weights = class_weights(described, balanced=charter.balanced)[targets.astype(int)]
         offset = float(np.log(weights @ targets / (weights @ (1 - targets))))
@@ -104,6 +95,7 @@ def _lead(link: Link, charter: Charter, block: _Block, targets: Floats) -> Array
         offsets = -standardised(targets, described[MEANS][-1:], described[SPREADS][-1:])
     _tell_all(link, State(facts={"width": block.width}))
     widths = {party: fact_in(link.receive(party), "width", _Width) for party in others(link)}
+    _require_rare_rows(rarest, max(widths.values()))
     key, descent = KeyHolder(link, rows), Descent(charter.rounds, 1 / block.curvature)
     key.send_columns(PARTNER, block.columns)
     for steps in range(1, charter.rounds + 1):
@@ -174,7 +166,7 @@ def _split(link: Link, seed: bytes, phases: NDArray[np.int64]) -> None:
 
 
 def _random_phases(seed: bytes, rows: int) -> NDArray[np.int64]:
-    return np.frombuffer(hashlib.shake_256(seed).digest(8 * rows), "<i8") % TURN
+    return np.asarray(np.frombuffer(hashlib.shake_256(seed).digest(8 * rows), "<i8") % TURN)
 
 
 def _further(link: Link) -> range:
@@ -220,8 +212,12 @@ def _require_target(charter: Charter, shared: Side) -> None:
             f"The target {shared.schema.target!r} {kind}. Between parties, job=logistic tells two classes apart, and "
             "job=linear predicts a quantity. Use the one that fits, or job=boosting or job=train for more classes."
         )
-    if (shared.targets != np.median(shared.targets)).sum() < FEWEST_ROWS:
+
+
+def _require_rare_rows(rarest: int, width: int) -> None:
+    """With fewer, a party's first totals are enough equations to find them."""
+    if rarest < 2 * width:
         raise InputError(
-            f"In the target, under {FEWEST_ROWS} shared rows differ from the rest, and totals would show which. "
-            "Bring more."
+            f"Another party has {width} terms, whose totals could show which {rarest} shared rows have the rarer "
+            f"values of the target. Bring {2 * width} such rows, or have it ignore some columns."
         )
