@@ -1,4 +1,4 @@
-"""`job = "query"` is an exchange, which round/bureau.py follows. It opens no sum, and its state never changes."""
+"""An exchange, which round/bureau.py or round/exchange.py follows, opens no sum, and its state never changes."""
 
 from veilsum_aggregator.model.plan import Plan, Vectors
 from veilsum_aggregator.model.state import State

@@ -10,6 +10,7 @@ from eth_hash.auto import keccak
 from veilsum_aggregator.model.messages import Message, Record
 
 NOBODY = "0x" + "00" * 20
+VERTICAL_NOTE_GAP_S = 2
 
 
 class Step(IntEnum):
@@ -63,6 +64,11 @@ class Terms(Record, frozen=True):
     def takes_queries(self) -> bool:
         """Only a federation for queries lets notes follow at once, which tells it apart with no key."""
         return self.note_gap_s == 0
+
+    @property
+    def is_vertical(self) -> bool:
+        """It is told apart in the same way."""
+        return self.note_gap_s == VERTICAL_NOTE_GAP_S
 
     @property
     def first_pool_wei(self) -> int:

@@ -29,6 +29,7 @@ class Topic(IntEnum):
     CLOSE_LOSSES = 12
     VETO = 13
     CLOSE_VETO = 14
+    ALIGNED = 15
 
 
 class VoidReason(IntEnum):
@@ -36,6 +37,7 @@ class VoidReason(IntEnum):
     TOO_FEW_POSTED = 1
     TOO_FEW_PASSED = 2
     RULE_FAILED = 3
+    HALTED = 4  # a party of a vertical federation cannot go on
 
 
 class Record(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True):

@@ -29,7 +29,7 @@ def lasting_blobs(ledger: Ledger) -> set[BlobRef]:
     for reference in (ledger.created.charter, ledger.created.checkpoint, ledger.checkpoint, *untouched):
         with suppress(MalformedError):
             blobs.add(named_blob(reference))
-    return blobs
+    return blobs.union(ledger.exchange.indexes if ledger.exchange else ())
 
 
 def largest_posted_bytes(ledger: Ledger) -> int:

@@ -12,6 +12,7 @@ from veilsum_aggregator.model.messages import Card, Message, Topic
 from veilsum_aggregator.model.notes import Ballot, Enquiry, Erasure, Note, Recall, Whereabouts
 from veilsum_aggregator.model.wire import MalformedError, decode, digest
 from veilsum_aggregator.round.bureau import Bureau
+from veilsum_aggregator.round.exchange import Exchange
 from veilsum_aggregator.round.lineage import Lineage, Link, Request, Return
 from veilsum_aggregator.veils.pieces import Ceremony, Handover, Term
 
@@ -112,6 +113,7 @@ class Ledger:
         self.rounds = created.terms.rounds  # that a lineage is to have. After a return, the contract allows more.
         self.lineage = Lineage()
         self.bureau = Bureau(created.terms) if created.terms.takes_queries else None
+        self.exchange = Exchange() if created.terms.is_vertical else None
         self.round_number = 0  # of the latest round
         self.model_hash = created.model_hash
         self.checkpoint = created.checkpoint
@@ -164,6 +166,8 @@ class Ledger:
             self.round.log.append(entry)
         if self.bureau:
             self.bureau.see(entry)
+        if self.exchange:
+            self.exchange.see(entry)
         match event := entry.event:
             case events.Joined():
                 self._join(event)
@@ -232,7 +236,7 @@ class Ledger:
                     member.whereabouts = whereabouts
                 case Ballot() as ballot if member.validator:
                     member.ballots = (*member.ballots, ballot)[-_BALLOTS_KEPT:]
-                case Erasure() as erasure if not self.bureau:
+                case Erasure() as erasure if not (self.bureau or self.exchange):
                     member.erased_in_block, member.forgotten = entry.block, member.forgotten or erasure.whole
                     self.lineage.ask(Request(sender, member.number, erasure, self.round_number, entry.transaction))
                 case Enquiry() as enquiry if self.bureau:
@@ -279,6 +283,8 @@ class Ledger:
             self.round.log.append(PiecesStarted(self.ceremony.pieces))
         if self.bureau:
             self.bureau.begin(event.round, inputs, {a: self.members[a].box_key for a in trainers}, entry)
+        if self.exchange:
+            self.exchange.begin(inputs, self.created.founder, {a: self.members[a].box_key for a in trainers}, entry)
 
     def _post(self, event: events.Posted) -> None:
         if self.round is None:

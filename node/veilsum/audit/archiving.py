@@ -1,4 +1,4 @@
-"""Writing an archive. It needs no key, and holds one round in memory."""
+"""Writing an archive. It needs no key but for a vertical federation, and holds one round in memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -11,6 +11,7 @@ import msgspec
 from veilsum.audit import archive
 from veilsum.audit.copies import CREATION, HISTORY, MEASURES, read_lines
 from veilsum.audit.custody import Custody
+from veilsum.audit.exchanges import in_batches, letters_in
 from veilsum.audit.live import LiveRecord
 from veilsum.audit.record import Measures, Record
 from veilsum.audit.summaries import transactions_of
@@ -20,7 +21,9 @@ from veilsum.chain.rpc import QueryRefusedError, Rpc
 from veilsum.errors import InputError, ServiceError
 from veilsum.ipfs.blobs import Blobs
 from veilsum.ipfs.car import CarWriter
+from veilsum.ipfs.kubo import BlobUnavailableError
 from veilsum_aggregator.model.events import Finalized, Outcome, Posted
+from veilsum_aggregator.model.letters import MOST_LETTER_BYTES
 from veilsum_aggregator.model.messages import BlobRef, Topic
 from veilsum_aggregator.model.wire import MalformedError
 from veilsum_aggregator.round.holdings import largest_in_round, lasting_blobs, named_blob, posted_blob
@@ -52,6 +55,8 @@ def write_archive(record: Record, folder: Path) -> Archived:
     ledger, history_hash = record.ledger(logs()), extend_hash(EMPTY_HASH, logs())
     if anchor and proof and proven_history_hash(anchor, record.domain.address, proof) != history_hash:
         raise ServiceError("The chain was reorganised while it was read, or the endpoint lags. Try again.")
+    if ledger.exchange and not record.keyring:
+        raise InputError("The parties' letters are listed under the viewing key. Give that with --viewing-key FILE.")
     (folder / CREATION).write_bytes(record.creation_code(next(logs())))
     blocks = (block for block, _ in groupby(log.block for log in logs()))
     _write_lines(folder / archive.HEADERS, map(rpc.header, blocks) if rpc else ())
@@ -64,6 +69,7 @@ def write_archive(record: Record, folder: Path) -> Archived:
     with (folder / archive.CAR).open("wb") as car, (folder / archive.INDEX).open("wb") as index:
         shelf = _Shelf(record.blobs, custody, CarWriter(car, named_blob(ledger.created.charter).cid), index, archived)
         shelf.put_lasting(ledger)
+        shelf.put_letters(ledger.exchange.indexes if ledger.exchange else ())
         _write_lines(folder / MEASURES, _shelving_rounds(record, logs(), shelf))
     files = {name: archive.sha256_of(folder / name) for name in archive.FILES}
     described = archive.FORMAT_VERSION, record.domain.chain_id, record.domain.address, history_hash.hex()
@@ -81,6 +87,15 @@ class _Shelf:
         """What every member keeps, however old it is."""
         self._lasting = lasting_blobs(ledger)
         self._put(ledger.round_number, sorted(self._lasting, key=lambda blob: blob.cid))
+
+    def put_letters(self, indexes: Iterable[BlobRef]) -> None:
+        wanted: dict[BlobRef, None] = {}
+        for index in indexes:
+            with suppress(BlobUnavailableError, MalformedError):  # which an audit of the archive reports
+                letters = letters_in(self._blobs, index)
+                wanted |= dict.fromkeys(own.blob for own in letters if own.blob.size <= MOST_LETTER_BYTES)
+        for batch in in_batches(list(wanted)):
+            self._put(0, batch)
 
     def put_round(self, round_: Round, outcome: Outcome, most_bytes: int) -> None:
         """Without the updates of those who have asked to be forgotten, or any blob of an abandoned round."""

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import msgspec
 
-from veilsum.audit import queries, scope
+from veilsum.audit import exchanges, queries, scope
 from veilsum.audit.inquiry import Brief, Inquiry
 from veilsum.audit.record import Record
 from veilsum.audit.referee import BreachError
@@ -161,6 +161,7 @@ class Auditor:
             if back.model_hash
         ]
         report.queries = list(queries.listed(ledger.bureau, inquiry.founding.tariff)) if ledger.bureau else None
+        report.vertical = exchanges.described(ledger.exchange, self.record.keyring) if ledger.exchange else None
         report.expired_rounds = depths["expired"]
         report.ending = None if ledger.ending is None else ledger.ending.name.lower()
         report.model_hash, report.history_hash = ledger.model_hash.hex(), self.workbook.head.history_hash.hex()

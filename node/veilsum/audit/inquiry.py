@@ -8,6 +8,7 @@ from pathlib import Path
 
 from veilsum.audit.case import Case, Signed
 from veilsum.audit.custody import Custody
+from veilsum.audit.exchanges import check_dividend, check_transcripts
 from veilsum.audit.founding import Founding
 from veilsum.audit.queries import check_bill
 from veilsum.audit.rebuilding import Rebuilder
@@ -119,9 +120,15 @@ class Inquiry:
             check_spending(case, charter, self.ledger, self._record.keyring.key(case.round.key_id))
         if self.ledger.bureau and (tariff := self.founding.tariff):
             check_bill(case, self.ledger.bureau, tariff, self.ledger.terms.quorum)
-        state = self._examine(case) if number in brief.rounds and not self.ledger.bureau else None
+        if (exchange := self.ledger.exchange) and charter:
+            check_dividend(case, exchange, charter.validator_percent, self.ledger.terms.quorum)
+            if exchange.is_complete and case.outcome and self._record.blobs and number in brief.rounds:
+                check_transcripts(case, exchange, self._record, self._record.blobs)
+        state = self._examine(case) if number in brief.rounds and not (self.ledger.bureau or exchange) else None
         minutes, trained = Minutes(case, self.ledger), None
-        if charter:
+        if exchange:
+            trained = 1
+        elif charter:
             leading = self.ledger.terms.rounds - charter.rounds - charter.evaluate
             trained = max(len(self.ledger.lineage.links) + (case.outcome is None) - leading, 0)
             if charter.evaluate and (case.round.is_last or (case.transcript and case.transcript.plan.preparatory)):

@@ -117,6 +117,17 @@ class Asked(msgspec.Struct, frozen=True):
     settled_in: int | None  # the chain round that paid for it, or paid it back
 
 
+class Joint(msgspec.Struct, frozen=True):
+    """What the label holder of a vertical federation says of it. All but the worths take the key."""
+
+    parties: list[str]  # the label holder first
+    worths: dict[str, float]  # each other party's share of the reward
+    shared_rows: int
+    metrics: dict[str, float]  # on held-out rows
+    alone: dict[str, float]  # the same, from the label holder's columns alone
+    halted: str | None  # why
+
+
 class AuditReport(msgspec.Struct):
     ok: bool = False
     rounds: int = 0  # rebuilt and found right, not counting calibration
@@ -149,3 +160,4 @@ class AuditReport(msgspec.Struct):
     withdrawn: list[Withdrawn] = []
     abandoned: list[Abandoned] = []
     queries: list[Asked] | None = None  # in a federation for queries
+    vertical: Joint | None = None

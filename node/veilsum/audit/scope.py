@@ -22,6 +22,12 @@ def checked(inquiry: Inquiry, depths: Counter[str]) -> Iterator[str]:
         if inquiry.founding.tariff:
             yield "each member's daily limit, and what each query paid or paid back, to the wei"
         return
+    if inquiry.ledger.exchange:
+        if inquiry.founding.charter:
+            yield "that the parties' transcripts agree if they were paid, and that the pay follows from the worths"
+        if depths["rebuilt"]:
+            yield "each letter's signature and place in its chain, and that its blob is available and matches its hash"
+        return
     if inquiry.founding.charter and inquiry.founding.charter.posts_accounts:
         yield "each trainer's epsilon, from its noise and its updates on chain, in the rounds that the key opens"
     if inquiry.ledger.lineage.requests:
@@ -40,6 +46,13 @@ def unchecked(record: Record, inquiry: Inquiry, depths: Counter[str], forgotten_
         yield "the answers on IPFS, which only their asker can read"
         if not inquiry.founding.tariff:
             yield "the daily limit and who was paid for each query, which take the charter and so the viewing key"
+        return
+    if inquiry.ledger.exchange:
+        yield "what the messages say, which only their addressees can read"
+        if not inquiry.founding.charter:
+            yield "the transcripts and the pay, which take the charter and so the viewing key"
+        elif not depths["rebuilt"]:
+            yield "the letters and their blobs, which are read only for a round that was paid and asked for"
         return
     if record.blobs is None:
         yield "the blobs, since no IPFS node was named and this home has not joined"
@@ -72,6 +85,8 @@ def assumptions(record: Record, inquiry: Inquiry, depths: Counter[str]) -> Itera
     yield record.assumption
     if inquiry.ledger.bureau:
         yield "members answered from their true loan books, which nobody else can see"
+    elif inquiry.ledger.exchange:
+        yield "the worths and the metrics, which are the label holder's word, since nobody else has the labels"
     elif depths["rebuilt"]:
         yield "no quorum of seats recorded shares that are false but agree, since the audit reads no update"
     if depths["public"] + depths["expired"] + depths["skipped"]:

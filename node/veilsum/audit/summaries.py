@@ -23,6 +23,7 @@ from veilsum_aggregator.round.transcript import Transcript
 from veilsum_aggregator.rules.scores import read_scores
 
 _LETTERS = {"accepted": "a", "rejected": "r", "absent": "x", "posted": "p", "": "."}
+_UNFINISHED: tuple[Fate, str] = "absent", "it did not finish"
 _EACH_ROUND = ("accuracy", "rmse", "loss")
 _TOPICS = {topic.value: topic.name.lower().replace("_", " ") for topic in Topic}
 _VOID = {
@@ -30,6 +31,7 @@ _VOID = {
     VoidReason.TOO_FEW_POSTED.value: "too few updates were posted",
     VoidReason.TOO_FEW_PASSED.value: "too few updates passed the bound check",
     VoidReason.RULE_FAILED.value: "the rule failed",
+    VoidReason.HALTED.value: "a party could not go on",
 }
 
 
@@ -134,11 +136,11 @@ class Minutes:
         earned_wei, cuts = (payouts_in(case.outcome), case.outcome.cuts) if case.outcome else ({}, ())
         scores = _scores(transcript) if transcript else {}
         selection = transcript.selection if transcript and case.outcome else None
-        fates = self._fates()
+        fates, worths = self._fates(), self._ledger.exchange.worths if self._ledger.exchange else {}
         for address, member in self._ledger.members.items():
             seated = address in case.round.seats
             if address in fates or address in case.epsilons or seated or address in earned_wei or address in cuts:
-                worth = selection.worth.get(address) if selection and scores else None
+                worth = selection.worth.get(address) if selection and scores else worths.get(address)
                 yield Part(
                     case.round.number,
                     address,
@@ -158,6 +160,10 @@ class Minutes:
         case, transcript, said = self._case, self._case.transcript, self._case.said[Topic.UPDATE]
         if bureau := self._ledger.bureau:
             return _answers(bureau.matters.get(case.round.number), case.round.number)
+        if exchange := self._ledger.exchange:
+            fate: Fate = "accepted" if case.outcome else "posted"
+            unfinished = dict.fromkeys(exchange.owing(Topic.UPDATE), _UNFINISHED)
+            return dict.fromkeys(exchange.parties, (fate, "")) | unfinished
         everybody = () if case.said[Topic.DRAW] or case.round.ceremony.pieces is None else case.round.trainers
         fates: dict[str, tuple[Fate, str]] = {}
         for address in transcript.cohort if transcript else everybody:

@@ -29,7 +29,7 @@ _JOBS = {"scaffold": ScaffoldJob, "fedsvrg": SvrgJob, "cyclic": CyclicJob}
 def job_of(charter: Charter, origin: State, task: Path | None = None) -> Job:
     if charter.sums_rows:
         return table_job_of(charter)
-    if charter.job == "query":
+    if charter.job == "query" or charter.align:
         return QueryJob()
     if charter.job == "stats":
         return StatsJob()
@@ -54,6 +54,8 @@ def appraiser_of(charter: Charter, origin: State) -> Appraiser | None:
 
 def chain_rounds(charter: Charter, origin: State) -> int:
     """How many rounds the contract must finalise, with those that train nothing: scaling, calibration, evaluation."""
+    if charter.align:
+        return 1
     if charter.sums_rows:
         return table_rounds(charter, origin)
     calibrations = 0 if charter.job != "train" or charter.noises_sum else 1 + (charter.algorithm == "fedsvrg")

@@ -12,10 +12,11 @@ from veilsum.charter.rules import opened_by, rule_of
 from veilsum.charter.settings import BLENDED, Charter
 from veilsum.charter.table_jobs import exposure_of
 from veilsum.charter.task_file import own_rule, own_server, rehearse_rule, rehearse_server
+from veilsum.charter.vertical import promise_to_parties
 from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.jobs.training import weights_in
 from veilsum_aggregator.jobs.veto import VetoJob
-from veilsum_aggregator.model.events import NOBODY, Terms
+from veilsum_aggregator.model.events import NOBODY, VERTICAL_NOTE_GAP_S, Terms
 from veilsum_aggregator.model.interfaces import Veil
 from veilsum_aggregator.model.plan import MIN_SCORED_LENGTH
 from veilsum_aggregator.model.state import State
@@ -37,6 +38,8 @@ _HIDDEN = {"shares": "No one validator can read an update.", "committee": "Every
 def guarantee_of(charter: Charter, origin: State | None = None) -> str:
     if charter.job == "query":
         return promise_to_lenders(charter)
+    if charter.align:
+        return promise_to_parties(charter)
     promises = [_HIDDEN[charter.privacy], _DESPITE[charter.seats]]
     if charter.job == "train" and origin and weights_in(origin) < MIN_SCORED_LENGTH:
         left = (
@@ -66,6 +69,8 @@ def guarantee_of(charter: Charter, origin: State | None = None) -> str:
 
 def require_workable(charter: Charter, origin: State, task: Path | None) -> None:
     """What can be refused only once the first model and the task file are at hand."""
+    if charter.align:
+        return
     require_workable_model(charter, origin)
     if charter.rule == "task":
         rehearse_rule(own_rule(task, charter.task))
@@ -93,7 +98,7 @@ def scheme_of(charter: Charter, origin: State, keyring: Keyring, task: Path | No
 
 
 def veil_of(charter: Charter) -> Veil:
-    if charter.privacy == "committee":
+    if charter.privacy == "committee" or charter.align:  # parties post no update, and may be only two
         return CommitteeVeil(charter.seats, blend_of(charter.rule, charter.poisoners))
     return SharesVeil(charter.seats)
 
@@ -107,7 +112,7 @@ def terms_of(charter: Charter, origin: State) -> Terms:
         rounds=chain_rounds(charter, origin),
         term_rounds=charter.term_rounds,
         note_fee_wei=charter.reward_wei // 1000,
-        note_gap_s=0 if charter.job == "query" else 1,
+        note_gap_s=0 if charter.job == "query" else VERTICAL_NOTE_GAP_S if charter.align else 1,
         forming_s=charter.forming_s,
         submit_s=charter.submit_s,
         step_s=charter.step_s,

@@ -71,6 +71,8 @@ def steers_steps(charter: Charter) -> bool:
 def why_not_retrainable(charter: Charter) -> str | None:
     if charter.version < 3:
         return "its charter is of an earlier version, which does not provide for that"
+    if charter.align:
+        return "each party's columns are a part of its model"
     if charter.job != "train":
         return (
             f"job={charter.job} sums the same rows throughout, and a second set of them would show the withdrawn rows"

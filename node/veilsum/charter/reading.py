@@ -18,6 +18,7 @@ from veilsum.charter.refusals import require_workable_rule
 from veilsum.charter.settings import KINDS, UNMEASURED, WIDE_ROOM, Charter
 from veilsum.charter.table_jobs import as_table_job
 from veilsum.charter.units import exact_wei
+from veilsum.charter.vertical import for_vertical, require_no_vertical_keys
 from veilsum.errors import InputError
 
 MAX_FILE_BYTES = 64 * 1024
@@ -75,6 +76,9 @@ def make_charter(settings: Mapping[str, object], members: int | None = None) -> 
         {**older, **method_defaults(settings), **privacy_defaults(settings), **settings, "version": Charter().version},
         Charter,
     )
+    if charter.align:
+        return _affordable(for_vertical(charter, settings, members))
+    require_no_vertical_keys(charter)
     if charter.job == "query":
         return _affordable(for_queries(charter, settings, members))
     require_no_query_keys(settings)
@@ -178,7 +182,7 @@ def _flattened(given: Mapping[str, object]) -> Iterator[tuple[str, object]]:
 
 
 def _tidied(key: str, value: object) -> object:
-    if key in ("column", "amount", "target", "holdout"):
+    if key in ("column", "amount", "target", "holdout", "align"):
         return str(value).strip() if isinstance(value, str | int) else value
     if key in (*_LIST_KEYS, "personal", "levels", "class_weights", "group_by"):
         names = value.split(",") if isinstance(value, str) else value

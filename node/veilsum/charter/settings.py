@@ -38,7 +38,7 @@ DISTILLING, ADAPTIVE = get_args(_Distilling), get_args(_Adaptive)
 _Regression = Literal["linear", "logistic", "svm"]
 _Trees = Literal["boosting", "forest"]
 _OnRows = Literal[_Regression, _Trees, "kmeans", "stats", "frequency"]
-JobName = Literal["train", _OnRows, "query"]
+JobName = Literal["train", _OnRows, "query", "transfer"]
 REGRESSIONS, TREES = get_args(_Regression), get_args(_Trees)
 WIDE_ROOM = 16.0
 _YEAR_S = 365 * 24 * 3600
@@ -128,6 +128,8 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
     dp_noise: Annotated[float, Meta(ge=0.01, le=1e6, description="a number from 0.01 to 1e6")] = 1.0
 
     target: Annotated[str, Meta(max_length=200, description="a column's name")] = ""
+    align: Annotated[str, Meta(max_length=200, description="a column's name")] = ""
+    predict: Annotated[str, Meta(pattern=r"\A(0x[0-9a-f]{40})?\Z", description="the address of a federation")] = ""
     classes: _Names = ()
     ignore: _Names = ()
     columns: _Names = ()
@@ -173,7 +175,7 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
     @property
     def sums_rows(self) -> bool:
         """Whether it is a job on a table that trains no network. One column's count and mean take a shorter way."""
-        return self.job in get_args(_OnRows) and not (self.job == "stats" and self.column)
+        return self.job in get_args(_OnRows) and not (self.align or (self.job == "stats" and self.column))
 
     @property
     def holds_out(self) -> bool:

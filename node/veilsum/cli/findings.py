@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from veilsum.audit.report import Asked, AuditReport, Finding, Provenance, Statement
+from veilsum.audit.report import Asked, AuditReport, Finding, Joint, Provenance, Statement
 from veilsum.charter.units import Currency
 
 if TYPE_CHECKING:
@@ -47,6 +47,9 @@ def audit_lines(report: AuditReport) -> Iterator[str]:
     )
     if report.queries is not None:
         done = _queries(report.queries) + ", checked without a key" * (not report.with_key)
+    if report.vertical:
+        done = f"{len(report.vertical.parties)} parties" + ", with their transcripts and pay" * bool(report.rounds)
+        done += ", checked without a key" * (not report.with_key)
     done += f", {report.void_rounds} void" if report.void_rounds else ""
     done += f", {report.expired_rounds} too old to have blobs" if report.expired_rounds else ""
     done += f", {report.vetoed_rounds} vetoed" if report.vetoed_rounds else ""
@@ -72,7 +75,7 @@ def audit_lines(report: AuditReport) -> Iterator[str]:
     if report.model_hash and report.queries is None:
         if report.ending != "completed":
             yield f"The federation did not complete its job: {report.ending or 'the record stops before its end'}."
-        yield f"Model hash: {report.model_hash}"
+        yield from _joint_lines(report.vertical) if report.vertical else [f"Model hash: {report.model_hash}"]
 
 
 def report_lines(report: AuditReport) -> Iterator[str]:
@@ -97,6 +100,20 @@ def report_lines(report: AuditReport) -> Iterator[str]:
 def round_line(summary: "RoundSummary") -> str:
     fine = _DEPTHS[summary.depth] if summary.closed == "finalised" else f"{summary.closed}, as {summary.why}"
     return f"chain round {summary.chain_round}: {counted(summary.findings, 'FINDING') if summary.findings else fine}"
+
+
+def metrics_text(metrics: dict[str, float]) -> str:
+    return "  ".join(f"{name} {value:{'' if isinstance(value, int) else '#.4g'}}" for name, value in metrics.items())
+
+
+def _joint_lines(joint: Joint) -> Iterator[str]:
+    yield from [f"The parties could not go on, since {joint.halted}"] * bool(joint.halted)
+    yield from ["On the label holder's word:"] * bool(joint.shared_rows or joint.worths)
+    yield from [f"  Shared rows: {joint.shared_rows:,}"] * bool(joint.shared_rows)
+    yield from [f"  Together:    {metrics_text(joint.metrics)}"] * bool(joint.metrics)
+    yield from [f"  It alone:    {metrics_text(joint.alone)}"] * bool(joint.alone)
+    for party, worth in joint.worths.items():
+        yield f"  Worth of party {joint.parties.index(party)}, {party}: {worth:.3f}"
 
 
 def _queries(queries: Sequence[Asked]) -> str:

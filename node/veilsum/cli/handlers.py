@@ -167,6 +167,8 @@ def peer(password_file: str | None, log_json: bool, **options: Any) -> None:
     result = peer(password=secret, **options)
     if result.training_s is not None:
         say([f"All is in order. A local round takes {result.training_s:.1f} s, which is within the deadline."])
+    elif options["check"]:
+        say(["All is in order."])
 
 
 def relay(password_file: str | None, log_json: bool, **options: Any) -> None:

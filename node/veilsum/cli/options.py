@@ -61,7 +61,7 @@ def parser() -> argparse.ArgumentParser:
         for name, purpose in purposes.items()
     }
     for name in _SIMULATING:
-        _simulation_options(add[name])
+        _simulation_options(add[name], None if name == "simulate" else 10)
     _lab_options(add)
     _founding_options(add)
     _learning_options(add)
@@ -92,8 +92,8 @@ def _many(add: _Add, option: str, dest: str, metavar: str, purpose: str) -> None
     add(option, dest=dest, action="append", default=[], metavar=metavar, help=f"{purpose}; can be repeated")
 
 
-def _simulation_options(add: _Add) -> None:
-    add("--peers", type=int, default=10, metavar="N", help="how many peers train (default: 10)")
+def _simulation_options(add: _Add, peers: int | None) -> None:
+    add("--peers", type=int, default=peers, metavar="N", help="how many peers train (default: 10, or 2 by columns)")
     add("--validators", type=int, metavar="N", help="how many of them are validators (default: 5)")
     add("--rounds", type=int, metavar="R", help="training rounds (default: 10)")
     add(
@@ -102,7 +102,7 @@ def _simulation_options(add: _Add) -> None:
         help="digits (default), breast-cancer, wine, iris, diabetes, fashion-mnist, mnist, a table, or the task's path",
     )
     add("--model", metavar="NAME", help="linear, or mlp:WIDTH with two hidden layers (default: mlp:200)")
-    add("--split", default="iid", metavar="HOW", help="iid (default), dirichlet:0.5, shards:2 or sizes:1:2:7")
+    add("--split", default="iid", metavar="HOW", help="iid (default), dirichlet:0.5, shards:2, sizes:1:2:7 or columns")
 
 
 def _lab_options(add: dict[str, _Add]) -> None:
@@ -188,6 +188,7 @@ def _querying_options(add: dict[str, _Add]) -> None:
 def _running_options(add: dict[str, _Add]) -> None:
     peer = add["peer"]
     peer("--data", metavar="PATH", help="your table, or a path for the task; a validator may have none")
+    peer("--part", metavar="FILE", help="with predict, your part of the model (default: the one in your home)")
     peer("--name", default="", help="your organisation, as others see it; it is public, and set when you join")
     peer("--listen", metavar="HOST:PORT", help="accept other members' IPFS connections (default: dial out only)")
     _many(peer, "--relay", "relays", "MULTIADDR", "a relay to use, and to tell the others of")

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from veilsum.charter.units import ether
-from veilsum.cli.findings import aligned, audit_lines, counted
+from veilsum.cli.findings import aligned, audit_lines, counted, metrics_text
 from veilsum.cli.queries import lending_line
 from veilsum.simulation.results import RoundReport, Simulation
 from veilsum.tables.fit import Fit
@@ -25,6 +25,9 @@ def round_lines(report: RoundReport) -> Iterator[str]:
     if report.query is not None:
         yield f"query {report.query:<5}  {len(report.accepted):>3} answers  {cost}"
         return
+    if report.messages is not None:
+        yield f"{counted(report.messages, 'message')} of {report.bytes / 1e6:,.1f} MB in all  {cost}"
+        return
     name = (
         f"round {report.round}"
         if report.round
@@ -36,7 +39,7 @@ def round_lines(report: RoundReport) -> Iterator[str]:
         yield f"{name:<11}  void: {report.void}"
     else:
         peers = len(report.accepted) + len(report.rejected) + len(report.absent)
-        yield f"{name:<11}  {_metrics(report.metrics)}  {len(report.accepted):>3}/{peers} accepted  {cost}"
+        yield f"{name:<11}  {metrics_text(report.metrics)}  {len(report.accepted):>3}/{peers} accepted  {cost}"
     for reasons, happened in ((report.rejected, "rejected"), (report.absent, "absent"), (report.cuts, "lost stake")):
         for why in dict.fromkeys(reasons.values()):
             yield f"  {_peers([peer for peer in reasons if reasons[peer] == why])} {happened}: {why}"
@@ -76,8 +79,8 @@ def simulation_lines(simulation: Simulation) -> Iterator[str]:
         yield from (f"Query {answer.query}: {lending_line(answer)}" for answer in simulation.answers)
         yield f"Record: {simulation.out}"
         return
-    yield from [f"Result: {_metrics(simulation.metrics)}"] * bool(simulation.metrics)
-    yield f"Model:  {simulation.model}"
+    yield from [f"Result: {metrics_text(simulation.metrics)}"] * bool(simulation.metrics)
+    yield f"Parts:  {simulation.parts}" if simulation.parts else f"Model:  {simulation.model}"
     yield from [f"For XGBoost: {simulation.xgboost}"] * bool(simulation.xgboost)
     yield from [f"Peers' own models: {simulation.personal}"] * bool(simulation.personal)
     yield f"Record: {simulation.out}"
@@ -103,10 +106,6 @@ def summary_lines(summary: Summary, most: int | None = None) -> Iterator[str]:
         yield from [f"... `veilsum summary` shows all {len(rows):,} rows."] * (len(cells[:most]) < len(rows))
         yield ""
     yield from summary.remarks
-
-
-def _metrics(metrics: dict[str, float]) -> str:
-    return "  ".join(f"{name} {value:{'' if isinstance(value, int) else '#.4g'}}" for name, value in metrics.items())
 
 
 def _peers(numbers: list[int]) -> str:

@@ -13,7 +13,9 @@ from veilsum.chain.rpc import Rpc
 from veilsum.chain.token import currency_of
 from veilsum.charter.meaning import guarantee_of, require_workable, terms_of
 from veilsum.charter.reading import make_charter
+from veilsum.charter.settings import Charter
 from veilsum.charter.units import Currency
+from veilsum.charter.vertical import FIRST_STATE
 from veilsum.commands.settings import MAX_PEERS, MAX_VALIDATORS, charter_settings, require_fitting_models
 from veilsum.errors import InputError, ServiceError
 from veilsum.ipfs.blobs import Blobs
@@ -24,7 +26,7 @@ from veilsum.member.membership import Membership, open_node
 from veilsum.runtime.joining import invite
 from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.encoding.sealing import ViewingKey
-from veilsum_aggregator.model.state import Checkpoint
+from veilsum_aggregator.model.state import Checkpoint, State
 
 
 class Quote(msgspec.Struct, frozen=True):
@@ -70,8 +72,6 @@ def create(
 
     `start_from` is a safetensors file with the first weights. Nothing is spent unless `confirm` accepts the quote.
     """
-    from veilsum.trainers.own_data import founding_state  # imports torch
-
     place, invitation = Home.at(home), Path(invitation)
     founder = place.unlock(password)
     seated = list(dict.fromkeys([founder.address.lower(), *map(parse_address, validators)]))
@@ -85,7 +85,7 @@ def create(
     require_new_file(invitation)
     require_fitting_models(agreed, start_from, None)
     start = Path(start_from) if start_from else None
-    origin = founding_state(agreed, None if data is None else str(data), Path(task) if task else None, start)
+    origin = _first_state(agreed, None if data is None else str(data), Path(task) if task else None, start)
     require_workable(agreed, origin, Path(task) if task else None)
     terms, endpoint = terms_of(agreed, origin), Rpc(rpc, place.subfolder("locks"))
     quote = Quote(
@@ -141,3 +141,19 @@ def create(
             "`veilsum status` shows who is admitted, `veilsum fund` fills the pool, and `veilsum invite` invites."
         ) from error
     return Founded(federation.address, str(invitation), quote)
+
+
+def _first_state(charter: Charter, data: str | None, task: Path | None, start: Path | None) -> State:
+    if not charter.align:
+        from veilsum.trainers.own_data import founding_state  # imports torch
+
+        return founding_state(charter, data, task, start)
+    from veilsum.vertical.course import people_to_train  # imports polars
+    from veilsum.vertical.sides import table_of
+
+    if data is not None:  # a misspelt column is best found before the charter is on chain
+        table = table_of(charter, Path(data))
+        table.place(charter.align) if charter.predict else people_to_train(charter, table, has_labels=True)
+    elif not charter.predict:
+        raise InputError("With align, the founder has the labels. Give its table with --data, to have it checked.")
+    return FIRST_STATE

@@ -27,6 +27,11 @@ def export(source: str | Path, output: str | Path, **access: Unpack[Access]) -> 
             charter = record.charter(ledger.created)
             if charter.job == "query":
                 raise InputError("A federation for queries has no model. `veilsum audit` lists its queries.")
+            if charter.align:
+                raise InputError(
+                    "No one file holds a vertical model: each party has its part, in its home or a run's parts/. "
+                    "To use them, found a federation with --set predict=ADDRESS."
+                )
             state = blobs.load_checkpoint(ledger.checkpoint, ledger.model_hash).state
     except (MalformedError, BrokenHistoryError) as error:
         raise RunError(f"The record cannot be read: {str(error).rstrip('.')}. `veilsum audit` says more.") from error

@@ -84,6 +84,8 @@ def vote(motion: MotionName, about: str | int | None = None, *, password: str, *
         raise InputError(f"{motion} takes nothing after it. Leave {about} out.")
     if kind == MotionKind.EXTEND:
         membership = membership_in(where)
+        if membership.follow(where.get("rpc")).ledger.exchange:
+            raise InputError("A vertical federation has one round, in which it does the whole job. Found another.")
         if membership.charter(membership.follow(where.get("rpc")).ledger).dp_epsilon:
             raise InputError(
                 "Each peer's privacy budget is sized to the charter's rounds, so nobody could train in more. "
@@ -105,6 +107,8 @@ def start(*, password: str, **where: Unpack[Where]) -> None:
             f"Only members that have joined with a book by the start ever answer, and a query needs {MIN_ANSWERERS}. "
             "Wait for more."
         )
+    if ledger.exchange and sum(m.active and m.trains for m in ledger.members.values()) < 2:
+        raise InputError("Only members that have joined with a table by the start are parties. Wait for a second one.")
     follower.federation.transact(account, "start")
 
 

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import msgspec
@@ -46,6 +46,8 @@ class PeerResult(msgspec.Struct, frozen=True):
     evaluation: Evaluation | None = None  # the federation's latest, with `evaluate`
     personal_model: str | None = None
     gain: Gain | None = None
+    part: str | None = None  # of a vertical federation's model
+    predictions: str | None = None
 
 
 def peer(
@@ -55,6 +57,7 @@ def peer(
     data: str | Path | None = None,
     task: str | Path | None = None,
     own_model: str | None = None,
+    part: str | Path | None = None,
     name: str = "",
     listen: str | None = None,
     announce: str | None = None,
@@ -72,7 +75,8 @@ def peer(
 
     With `check`, it also times a local round, and returns without spending anything. With `batching`, it offers
     its messages to any relay that posts them in batches. `epsilon` is a stricter privacy budget than the charter's.
-    `own_model` is this peer's architecture, in a federation that distils.
+    `own_model` is this peer's architecture, in a federation that distils. `part` is this party's part of the model
+    that the charter's `predict` names, unless that is in its home.
     """
     if len(name) > MAX_NAME_LENGTH or not name.isprintable():
         raise InputError(f"--name must be at most {MAX_NAME_LENGTH} printable characters.")
@@ -88,7 +92,16 @@ def peer(
     if epsilon is not None:
         _require_stricter(epsilon, charter, has_data=data is not None)
     book = _own_book(charter, data, task_file, follower.ledger, account.address.lower())
-    if data is not None and book is None:
+    if part and not charter.predict:
+        raise InputError("--part is for a federation with the key predict. Leave it out.")
+    if charter.align:
+        if task:
+            raise InputError("With align, a federation runs no task. Leave --task out, and give the table with --data.")
+        from veilsum.commands import party  # imports polars
+
+        files = Path(data) if data else None, Path(part) if part else None
+        course = party.own_course(charter, membership, follower.ledger, account.address.lower(), *files)
+    elif data is not None and book is None:
         from veilsum.trainers.own_data import own_trainer  # imports torch
 
         trainer = own_trainer(
@@ -100,6 +113,7 @@ def peer(
     with (
         nullcontext() if metrics_port is None else reporter.serving(metrics_port),
         open_station(membership, "peer", ipfs, listen, _log.info) as station,
+        ExitStack() as stack,
     ):
         if relays:
             membership.keep_relay_addresses(list(relays))
@@ -117,7 +131,10 @@ def peer(
         require_workable(charter, origin, task_file)
         if trainer:
             trainer.rehearse(origin)
+        desk = stack.enter_context(party.open_desk(service, course)) if charter.align else None
         _log.info("The task, data, balance, chain and IPFS are in order.")
+        if check and charter.align:
+            return PeerResult(address)
         if check:
             began = time.perf_counter()
             if trainer:
@@ -126,11 +143,17 @@ def peer(
                 _rehearse_answer(book)
             return PeerResult(address, training_s=_within_deadline(time.perf_counter() - began, charter.submit_s))
 
-        service.take_part(origin, trainer, trainer.judge if trainer else None, task_file, reporter, name, ours, book)
+        judge = trainer.judge if trainer else None
+        service.take_part(origin, trainer, judge, task_file, reporter, name, ours, book, desk)
         ledger = follower.ledger
         if not ledger.members[service.address].active:
             _log.info("This peer is no longer a member. `veilsum withdraw` takes what it is owed.")
             return PeerResult(address)
+        if ledger.exchange:
+            stack.close()
+            own_part, predictions = party.report_ending(service)
+            time.sleep(linger_s)  # for a relay or an auditor to fetch the transcripts
+            return PeerResult(address, part=own_part, predictions=predictions)
         ending = waiting_for(ledger).why
         if ledger.bureau:
             _log.info("%s", ending)

@@ -14,6 +14,7 @@ from veilsum.member.batching import batching
 from veilsum.member.home import Home, parse_address
 from veilsum.member.membership import Membership
 from veilsum.member.patience import patiently
+from veilsum.member.post import RELAY, Post
 from veilsum.member.relaying import Relay
 from veilsum.member.station import Station, open_station
 from veilsum.runtime.purse import Purse
@@ -43,6 +44,7 @@ def relay(
     with (
         open_station(membership, "relay", None, listen, _log.info) as station,
         nullcontext() if batch_wei is None else _batching(station, rpc, batch_wei, password or ""),
+        Post(follower, station, RELAY).serving() if follower.ledger.exchange else nullcontext(),
     ):
         addresses = station.addresses(announce)
         membership.keep_relay_addresses(addresses)

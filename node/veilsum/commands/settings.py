@@ -15,7 +15,7 @@ _USUAL_SEATS = 5
 
 def require_fitting_models(charter: Charter, start_from: object, own_model: object) -> None:
     distils = charter.algorithm in DISTILLING
-    if start_from and (distils or charter.job not in ("train", "kmeans")):
+    if start_from and (distils or charter.align or charter.job not in ("train", "kmeans")):
         raise InputError("--start-from gives the first weights, and this federation shares none. Leave it out.")
     if own_model and not distils:
         raise InputError("--own-model is for algorithm=feded or fedkt, where peers share no weights. Leave it out.")

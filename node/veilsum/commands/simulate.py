@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from veilsum.charter.methods import why_not_retrainable
-from veilsum.charter.reading import make_charter
+from veilsum.charter.reading import make_charter, read_settings
 from veilsum.commands.outputs import require_unused
 from veilsum.commands.settings import MAX_PEERS, MAX_VALIDATORS, charter_settings, require_fitting_models
 from veilsum.dashboard.scalars import Scalars, require_tensorboard
@@ -19,7 +19,7 @@ from veilsum.errors import InputError, RunError
 from veilsum.simulation.attacks.roles import assign_roles, attack_of
 from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.results import RoundReport, Simulation
-from veilsum.simulation.splits import Split
+from veilsum.simulation.splits import MADE_IDS, Split
 from veilsum.testnet.local import Chain, local_testnet
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ RUNS_FOLDER = Path("veilsum-runs")
 def simulate(
     charter: str | Path | None = None,
     *,
-    peers: int = 10,
+    peers: int | None = None,
     validators: int | None = None,
     rounds: int | None = None,
     data: str | Path | None = None,
@@ -62,11 +62,18 @@ def simulate(
     `ray` is the address of a Ray cluster, on which the peers then train. `tensorboard` is a folder for the metrics.
     `start_from` is a safetensors file with the first weights, `own_models` are the peers' architectures where they
     distil, and each of `forgets` is "PEER:ROUND". With job=query, `asks` are the people whom peer 0 asks about.
+    There are 10 `peers` by default, or 2 if `split` is columns. With align, `data` may list a table for each party.
     Raises InputError before anything has started, ServiceError if the testnet fails, and RunError if the federation
     stops short.
     """
-    given = {"rounds": rounds, "model": model}
-    setup = set_up(charter, peers, validators, data, task, split, attacks, [settings or {}, given], chain, seed)
+    overrides: list[Mapping[str, object]] = [settings or {}, {"rounds": rounds, "model": model}]
+    aligns = read_settings(Path(charter) if charter else None, *overrides).get("align")
+    by_columns = Split.parse(split).kind == "columns"
+    tables = _tables_of_parties(data, peers, by_columns=by_columns) if aligns else []
+    overrides += [{"align": MADE_IDS}] * (by_columns and not aligns)
+    if peers is None:
+        peers = len(tables) or (2 if by_columns else 10)
+    setup = set_up(charter, peers, validators, data, task, split, attacks, overrides, chain, seed)
     require_fitting_models(setup.recipe.charter, start_from, own_models)
     start = Path(start_from).absolute() if start_from else None
     recipe = replace(setup.recipe, start=start, own_models=tuple(map(str, own_models)))
@@ -75,6 +82,15 @@ def simulate(
         raise InputError(f"--ray must be the HOST:PORT of a running Ray cluster, or auto, not {ray!r}.")
     if out:
         require_unused(Path(out))
+    if recipe.charter.align:
+        unused = {"attack": attacks, "ask": asks, "ray": ray, "tensorboard": tensorboard}
+        for option in (option for option, value in unused.items() if value):
+            raise InputError(f"Parties with different columns take no --{option}. Leave it out.")
+        if recipe.charter.predict:
+            raise InputError("predict takes real parties: `veilsum create`, and `veilsum peer --part FILE`.")
+        from veilsum.commands.trial_columns import try_columns
+
+        return try_columns(recipe, tables, chain, partial(_make_folder, out), on_round, progress)
     if recipe.charter.job == "query":
         for option, value in {"attack": attacks, "rounds": rounds, "ray": ray, "tensorboard": tensorboard}.items():
             if value:
@@ -184,6 +200,16 @@ def run(
             epsilons = [rehearsal.epsilon_spent(peer) for peer in range(peers)]
             gains = personalise(rehearsal, crew, origin, folder) if recipe.charter.personalises else {}
     return conclude(rehearsal, recipe, roles, epsilons, gains, guarantee, folder)
+
+
+def _tables_of_parties(data: str | Path | None, peers: int | None, *, by_columns: bool) -> list[Path]:
+    """No paths, if one table is to be split."""
+    paths = [] if data is None or Path(data).exists() else [Path(name.strip()) for name in str(data).split(",")]
+    if len(paths) < 2 and not by_columns:
+        raise InputError("With align, add --split columns, or give each party's table as in --data bank.csv,shop.csv.")
+    if len(paths) > 1 and peers not in (None, len(paths)):
+        raise InputError(f"--data names {len(paths)} tables, one for each party. Leave --peers out.")
+    return paths if len(paths) > 1 else []
 
 
 def _leavers(forgets: Sequence[str], recipe: Recipe) -> dict[int, int]:

@@ -20,6 +20,7 @@ _STEPS = {
     "Vote": (Topic.VOTE, "votes"),
 }
 _QUERY_STEPS = {"Submit": (Topic.UPDATE, "answers"), "Sum": (Topic.VOTE, "votes")}
+_VERTICAL_STEPS = {"Submit": (Topic.UPDATE, "transcripts"), "Sum": (Topic.VOTE, "votes")}
 
 
 class Now(msgspec.Struct, frozen=True):
@@ -56,7 +57,7 @@ def round_view(workbook: Workbook, number: int) -> Mapping[str, object] | None:
 def _now(inquiry: Inquiry) -> Now:
     ledger = inquiry.ledger
     waiting = waiting_for(ledger, inquiry.cohort())
-    steps = _QUERY_STEPS if ledger.bureau else _STEPS
+    steps = _QUERY_STEPS if ledger.bureau else _VERTICAL_STEPS if ledger.exchange else _STEPS
     posted = {step: f"{ledger.round.speakers[topic]:,} {noun}" for step, (topic, noun) in steps.items() if ledger.round}
     seats = [seat for seat in ledger.seats if seat != NOBODY]
     step = ledger.step.name.capitalize()

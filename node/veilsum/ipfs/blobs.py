@@ -158,7 +158,7 @@ class Blobs:
     def _download(self, blob: BlobRef) -> None:
         if self._source is None:
             raise BlobUnavailableError(f"{self._path(blob)} is missing.")
-        timeout_s = _PATIENCE_S + blob.size / _SLOWEST_BYTES_PER_S
+        timeout_s = fetching_s(blob)
         descriptor, staged = tempfile.mkstemp(".partial", dir=self._folder)
         try:
             with os.fdopen(descriptor, "wb") as file:
@@ -173,6 +173,11 @@ class Blobs:
             Path(staged).replace(self._path(blob))
         finally:
             Path(staged).unlink(missing_ok=True)
+
+
+def fetching_s(blob: BlobRef) -> float:
+    """How long it may take to arrive."""
+    return _PATIENCE_S + blob.size / _SLOWEST_BYTES_PER_S
 
 
 def _unsealed(path: str, size: int, keyring: Keyring) -> Iterator[bytes]:

@@ -37,6 +37,7 @@ _CID = re.compile(r"baf(?:kre|ybe)i[a-z2-7]{52}")
 _LOOPBACK = re.compile(r"/ip4/127\.|/ip6/::1/|/dns[46]?/localhost/|/unix/")
 _CANNOT_WRITE = re.compile(r"no space left|quota exceeded|file too large|read-only file system", re.I)
 _CHUNK_BYTES = 1 << 20
+_MOST_LEFT_BYTES = 4096
 _ADD_IDLE_TIMEOUT_S = 120
 _COMMAND_TIMEOUT_S = 30
 _COLLECTION_TIMEOUT_S = 600
@@ -171,6 +172,27 @@ class Kubo:
             if reply.get("Error"):
                 raise self._node_failure(reply["Error"])
 
+    def leave(self, name: str, data: bytes) -> None:
+        """A few bytes in the node's own files, for another of its users."""
+        body, headers = multipart.stream_bytes(data)
+        options = {"create": "true", "truncate": "true"}
+        try:
+            self._transport.request(
+                "/files/write", [f"/{name}"], opts=options, data=body, headers=headers, timeout=_COMMAND_TIMEOUT_S
+            )
+        except (exceptions.Error, requests.RequestException) as error:
+            raise self._node_failure(error) from error
+
+    def left(self, name: str) -> bytes:
+        """Nothing, if nothing was."""
+        try:
+            options = {"count": str(_MOST_LEFT_BYTES)}
+            return bytes(self._transport.request("/files/read", [f"/{name}"], opts=options, timeout=_COMMAND_TIMEOUT_S))
+        except exceptions.ErrorResponse:
+            return b""
+        except (exceptions.Error, requests.RequestException) as error:
+            raise self._node_failure(error) from error
+
     def stop_if_broken(self) -> None:
         """Once a write to Kubo's database has failed, as on a full disk, all do until the node is started again."""
         if self._database_failed:
@@ -189,6 +211,9 @@ class Kubo:
     def connected(self) -> set[str]:
         """The ids of the peers that have a connection with this node."""
         return self._peering.connected()
+
+    def is_online(self) -> bool:
+        return self._peering.is_online()
 
     def peer_with(self, addresses: Iterable[str]) -> None:
         """Stay connected to these peers, skipping unusable addresses. Call it every few seconds to redial promptly."""

@@ -32,6 +32,9 @@ class Peering:
     def connected(self) -> set[str]:
         return self._connections() or set()
 
+    def is_online(self) -> bool:
+        return self._connections() is not None
+
     def keep(self, wanted: dict[str, list[str]]) -> None:
         with self._lock:
             if (connected := self._connections()) is None:

@@ -14,6 +14,7 @@ FOUNDING_GAS = 6_800_000  # the limit that deployment asks for
 TRAINER_GAS, SEAT_GAS = 86_000, 325_000
 BATCHED_TRAINER_GAS, BATCHED_SEAT_GAS = 54_000, 142_000
 _ANSWER_GAS, _QUERY_SEAT_GAS, _BATCHED_QUERY_SEAT_GAS = 60_000, 160_000, 62_000  # for one query
+_PARTY_GAS = 150_000  # for its two commitments, which no relay batches
 BATCHING_GAS = 2_000_000  # the limit that a relay asks for to finalise a small round
 ASKING_GAS = 600_000  # the limit that a query's note asks for
 _LONGEST_BLOCK_S = 60
@@ -22,6 +23,8 @@ _LONGEST_BLOCK_S = 60
 def round_gas(terms: Terms, members: int, *, batched: bool) -> int:
     if terms.takes_queries:
         return _ANSWER_GAS * members + (_BATCHED_QUERY_SEAT_GAS if batched else _QUERY_SEAT_GAS) * terms.seats
+    if terms.is_vertical:
+        return _PARTY_GAS * members + _QUERY_SEAT_GAS * terms.seats
     if batched:
         return BATCHED_TRAINER_GAS * members + BATCHED_SEAT_GAS * terms.seats
     return TRAINER_GAS * members + SEAT_GAS * terms.seats

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -45,7 +45,7 @@ class SwarmRelay:
         try:
             with socket.create_connection(("127.0.0.1", self.streams.port_to(self.node)), _TIMEOUT_S) as stream:
                 stream.sendall(len(encoded).to_bytes(4) + encoded)
-                return Answer(_receive(stream, 1, time.monotonic() + _TIMEOUT_S)[0])
+                return Answer(receive_exactly(stream, 1, time.monotonic() + _TIMEOUT_S)[0])
         except (OSError, ValueError) as error:
             raise ServiceError("It gave no answer. It may be down, or running without --batch.") from error
 
@@ -59,51 +59,62 @@ def relays_in_reach(kubo: Kubo, own: Sequence[str], ledger: Ledger) -> list[Swar
     return [SwarmRelay(node, Streams(kubo, PROTOCOL)) for node in nodes if node in connected][:_MOST_RELAYS]
 
 
-@contextmanager
-def taking_offers(answer: Callable[[Offer], Answer]) -> Iterator[int]:
+def taking_offers(answer: Callable[[Offer], Answer]) -> AbstractContextManager[int]:
     """Yields the loopback port for `Streams.accept_at`."""
-    with _Server(answer) as server:
-        threading.Thread(target=server.serve_forever, args=[0.1], name="offers", daemon=True).start()
-        try:
-            yield server.server_address[1]
-        finally:
-            server.shutdown()
+    doorman = _Doorman(answer)
+    return StreamServer(lambda stream, node, deadline: bytes([doorman.hear(stream, node, deadline)])).running()
 
 
-class _Server(socketserver.TCPServer):
+class StreamServer(socketserver.TCPServer):
+    """`reply` is given each stream, the id of the node that it is from, and a deadline for reading it."""
+
     request_queue_size = _MOST_STREAMS
 
-    def __init__(self, answer: Callable[[Offer], Answer]) -> None:
+    def __init__(self, reply: Callable[[socket.socket, bytes, float], bytes]) -> None:
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
-        self._answer = answer
+        self._reply = reply
         self._room = threading.BoundedSemaphore(_MOST_STREAMS)
-        self._lock = threading.Lock()
-        self._second, self._offers = 0, Counter[bytes]()
+
+    @contextmanager
+    def running(self) -> Iterator[int]:
+        with self:
+            threading.Thread(target=self.serve_forever, args=[0.1], name="streams", daemon=True).start()
+            try:
+                yield self.server_address[1]
+            finally:
+                self.shutdown()
 
     def process_request(self, request: object, client_address: object) -> None:
         assert isinstance(request, socket.socket)
         if self._room.acquire(blocking=False):
-            threading.Thread(target=self._serve, args=[request], name="offer", daemon=True).start()
+            threading.Thread(target=self._serve, args=[request], name="stream", daemon=True).start()
         else:
             request.close()
 
     def _serve(self, stream: socket.socket) -> None:
         try:
             with stream, suppress(OSError):
-                stream.sendall(bytes([self._hear(stream, time.monotonic() + _TIMEOUT_S)]))
+                node, deadline = b"", time.monotonic() + _TIMEOUT_S
+                while not node.endswith(b"\n") and len(node) < _LONGEST_NODE_ID:
+                    node += receive_exactly(stream, 1, deadline)
+                stream.sendall(self._reply(stream, node, deadline))
         finally:
             self._room.release()
 
-    def _hear(self, stream: socket.socket, deadline: float) -> Answer:
-        node = b""
-        while not node.endswith(b"\n") and len(node) < _LONGEST_NODE_ID:
-            node += _receive(stream, 1, deadline)
+
+class _Doorman:
+    def __init__(self, answer: Callable[[Offer], Answer]) -> None:
+        self._answer = answer
+        self._lock = threading.Lock()
+        self._second, self._offers = 0, Counter[bytes]()
+
+    def hear(self, stream: socket.socket, node: bytes, deadline: float) -> Answer:
         if not self._admits(node):
             return Answer.TOO_OFTEN
-        if (size := int.from_bytes(_receive(stream, 4, deadline))) > MAX_OFFER_BYTES:
+        if (size := int.from_bytes(receive_exactly(stream, 4, deadline))) > MAX_OFFER_BYTES:
             return Answer.TOO_LARGE
         try:
-            offer = msgspec.json.decode(_receive(stream, size, deadline), type=Offer)
+            offer = msgspec.json.decode(receive_exactly(stream, size, deadline), type=Offer)
         except (msgspec.DecodeError, UnicodeDecodeError):
             return Answer.MALFORMED
         return self._answer(offer)
@@ -118,7 +129,7 @@ class _Server(socketserver.TCPServer):
             return True
 
 
-def _receive(stream: socket.socket, size: int, deadline: float) -> bytes:
+def receive_exactly(stream: socket.socket, size: int, deadline: float) -> bytes:
     received = bytearray()
     while len(received) < size:
         stream.settimeout(max(deadline - time.monotonic(), 1e-6))

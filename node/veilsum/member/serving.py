@@ -23,7 +23,7 @@ from veilsum.member.offering import SwarmRelay, relays_in_reach
 from veilsum.member.patience import patiently
 from veilsum.member.reporter import Reporter
 from veilsum.member.station import Station
-from veilsum.peer.actions import Peer
+from veilsum.peer.actions import Desk, Peer
 from veilsum.peer.decide import decide
 from veilsum.runtime.clock import ChainClock
 from veilsum.runtime.host import Host, Participant
@@ -155,9 +155,10 @@ class Service:
         name: str,
         whereabouts: Whereabouts,
         book: Book | None = None,
+        desk: Desk | None = None,
     ) -> None:
         """Enrol, and work until the federation ends or we are no longer in it."""
-        has_data = trainer is not None or book is not None
+        has_data = trainer is not None or book is not None or desk is not None
         enrol = partial(self._enrol, name, whereabouts, trains=has_data)
         enrolled_in = patiently(enrol)
         scheme = scheme_of(self.charter, origin, self.station.keyring, task)
@@ -170,6 +171,8 @@ class Service:
             box_key=box_key(self.account),
             tariff=tariff_of(self.charter),
             book=book,
+            desk=desk,
+            validator_percent=self.charter.validator_percent,
         )
         us = Participant(self.account, self.journal(), partial(decide, peer))
         clock, pace = patiently(partial(ChainClock, self.follower.federation.rpc, LONGEST_POLL_S)), Pace()
@@ -209,7 +212,8 @@ class Service:
         return patiently(partial(self._fetch, ledger.checkpoint, ledger.model_hash))
 
     def _relays(self, ledger: Ledger) -> list[SwarmRelay]:
-        return relays_in_reach(self.station.kubo, self.station.relays, ledger) if self.batching else []
+        batches = self.batching and not ledger.exchange  # a relay would hold its few messages back for long
+        return relays_in_reach(self.station.kubo, self.station.relays, ledger) if batches else []
 
     def journal(self) -> SqliteJournal:
         return SqliteJournal(self.station.journal_file, self.address)

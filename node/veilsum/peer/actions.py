@@ -12,6 +12,7 @@ from veilsum_aggregator.model.messages import BlobRef, Message, Topic
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import Buffer
 from veilsum_aggregator.round.billing import Tariff
+from veilsum_aggregator.round.exchange import Exchange
 from veilsum_aggregator.round.ledger import Ledger
 from veilsum_aggregator.round.transcript import Transcript
 from veilsum_aggregator.veils.lookup import Book
@@ -25,6 +26,13 @@ class Workings:
     seat: Seat | None = field(default=None, repr=False)
 
 
+class Desk(Protocol):
+    """Where a party of a vertical federation does its work."""
+
+    def commitment(self, stage: Topic, exchange: Exchange) -> "Draft | None":
+        """It takes as long as the other parties do. None if the exchange closes first."""
+
+
 @dataclass(frozen=True)
 class Peer:
     address: str
@@ -35,6 +43,8 @@ class Peer:
     box_key: bytes = field(default=b"", kw_only=True, repr=False)  # the private half
     tariff: Tariff | None = field(default=None, kw_only=True)  # in a federation for queries
     book: Book | None = field(default=None, kw_only=True, repr=False)
+    desk: Desk | None = field(default=None, kw_only=True)
+    validator_percent: int = field(default=0, kw_only=True)  # in a vertical federation
     _workings: WeakKeyDictionary[Transcript, Workings] = field(default_factory=WeakKeyDictionary, init=False)
 
     def workings(self, transcript: Transcript) -> Workings:

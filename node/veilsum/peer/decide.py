@@ -17,6 +17,7 @@ from veilsum.peer import work
 from veilsum.peer.accusing import accusations
 from veilsum.peer.actions import Action, BlobAccess, Call, Draft, Erase, Fetch, Journal, Peer, View
 from veilsum.peer.lending import Clerk
+from veilsum.peer.party import Party
 from veilsum.peer.speaking import GRACES_PER_STEP, Speaker
 from veilsum.peer.turns import Turn
 from veilsum_aggregator.model.events import Step
@@ -42,7 +43,10 @@ def decide(peer: Peer, view: View, journal: Journal) -> list[Action]:
         return actions
     if member and ledger.round and (member.active or peer.address in ledger.seats):
         look = peer, view, ledger.round, journal
-        actions += Clerk(*look).actions(ledger.bureau) if ledger.bureau else _Look(*look).actions()
+        if ledger.exchange:
+            actions += Party(*look).actions(ledger.exchange)
+        else:
+            actions += Clerk(*look).actions(ledger.bureau) if ledger.bureau else _Look(*look).actions()
     founding = ledger.step == Step.FORMING and peer.address == ledger.created.founder
     if founding and not ledger.admitted and ledger.validators >= ledger.terms.seats:
         actions.append(Call("start", ()))
@@ -58,6 +62,8 @@ def awaited_block(ledger: Ledger, transcript: Transcript | None) -> int:
     blocks = [ledger.ended_in_block, ledger.round.began_in_block if ledger.round else 0]
     if ledger.bureau:
         blocks.append(ledger.bureau.awaited_block)
+    if ledger.exchange:
+        blocks += [ledger.exchange.changed_in_block, ledger.exchange.fixed_in_block]
     if transcript:
         blocks += [transcript.decided_in_block, transcript.fixed_in_block, *transcript.shared_in_block.values()]
         blocks += [transcript.veto.closed_in_block or 0] if transcript.veto else []

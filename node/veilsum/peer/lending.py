@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from veilsum.peer import work
 from veilsum.peer.actions import Action, BlobAccess, Draft, Peer
 from veilsum.peer.speaking import Speaker
-from veilsum_aggregator.model.events import Step
 from veilsum_aggregator.model.messages import Submission, Topic
 from veilsum_aggregator.model.notes import Enquiry
 from veilsum_aggregator.model.wire import MalformedError, encode
@@ -26,7 +24,7 @@ class Clerk(Speaker):
         if not self.view.is_final(max(self.round.began_in_block, query.changed_in_block if query else 0)):
             return
         if bill := Bill.of(self.round, bureau, tariff):
-            yield from self._settle(bill, bureau)
+            yield from self._settle(bill, bureau.fixed_in_block)
         elif query and self.peer.address in query.answerers:
             yield from self._answer(query, bureau)
 
@@ -35,18 +33,6 @@ class Clerk(Speaker):
         return self._say(
             Topic.UPDATE, query.inputs, partial(answer, self.peer, query.enquiry, keys, query.inputs, context)
         )
-
-    def _settle(self, bill: Bill, bureau: Bureau) -> Iterator[Action]:
-        ledger, set_hash = self.view.ledger, bill.set_hash
-        if self.peer.address not in ledger.seats:
-            return
-        if ledger.step < Step.SUM:
-            yield from self._say(Topic.SET, inputs := bill.set_inputs, partial(work.endorse, set_hash))
-            yield from self._hand_in(bill.signers(Topic.SET, inputs, set_hash), Topic.SET, "fix", inputs, set_hash)
-        elif bill.is_fixed and self.view.is_final(bureau.fixed_in_block):
-            vote = (outcome := bill.outcome(ledger.terms.quorum)).vote()
-            yield from self._say(Topic.VOTE, set_hash, lambda blobs: Draft(vote, outcome=outcome))
-            yield from self._hand_in(bill.signers(Topic.VOTE, set_hash, vote), Topic.VOTE, "finalize", outcome)
 
 
 def answer(

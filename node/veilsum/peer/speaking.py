@@ -1,10 +1,13 @@
 """Saying things in a round: each once, from the journal, and handing a quorum's signatures to the contract."""
 
 from collections.abc import Hashable, Iterator, Mapping
+from functools import partial
 
-from veilsum.peer.actions import Action, Call, Compute, Journal, Peer, Send, View, Work
-from veilsum_aggregator.model.events import NOBODY
+from veilsum.peer import work
+from veilsum.peer.actions import Action, Call, Compute, Draft, Journal, Peer, Send, View, Work
+from veilsum_aggregator.model.events import NOBODY, Step
 from veilsum_aggregator.model.messages import Message, Topic
+from veilsum_aggregator.round.billing import Reckoning, signers_in
 from veilsum_aggregator.round.ledger import Round
 
 GRACES_PER_STEP = 50  # a seat waits this fraction of a step for a slower one, and as long for each seat before it
@@ -28,6 +31,22 @@ class Speaker:
         elif said.inputs == inputs:
             yield Send(said)
         # Otherwise the chain has changed under a message that may be out, and we say no second one.
+
+    def _settle(self, bill: Reckoning, fixed_in_block: int) -> Iterator[Action]:
+        ledger, set_hash = self.view.ledger, bill.set_hash
+        if self.peer.address not in ledger.seats:
+            return
+        if ledger.step < Step.SUM:
+            yield from self._say(Topic.SET, inputs := bill.set_inputs, partial(work.endorse, set_hash))
+            yield from self._hand_in(
+                signers_in(bill.round, Topic.SET, inputs, set_hash), Topic.SET, "fix", inputs, set_hash
+            )
+        elif bill.is_fixed and self.view.is_final(fixed_in_block):
+            vote = (outcome := bill.outcome(ledger.terms.quorum)).vote()
+            yield from self._say(Topic.VOTE, set_hash, lambda blobs: Draft(vote, outcome=outcome))
+            yield from self._hand_in(
+                signers_in(bill.round, Topic.VOTE, set_hash, vote), Topic.VOTE, "finalize", outcome
+            )
 
     def _hand_in(
         self, signed: Mapping[str, tuple[Message, int]], topic: Topic, function: str, *arguments: object

@@ -7,6 +7,7 @@ import msgspec
 from veilsum_aggregator.model.events import NOBODY, Ending, Step
 from veilsum_aggregator.model.messages import Topic
 from veilsum_aggregator.round.bureau import Bureau
+from veilsum_aggregator.round.exchange import Exchange
 from veilsum_aggregator.round.ledger import Ledger, Round
 
 _DUTIES = {
@@ -32,6 +33,10 @@ class Waiting(msgspec.Struct, frozen=True):
 
 def waiting_for(ledger: Ledger, cohort: Set[str] | None = None) -> Waiting:
     """Only the viewing key shows which trainers were drawn."""
+    if ledger.exchange and (why := ledger.exchange.why_halted()):
+        return Waiting(f"The parties cannot go on, since {why} `veilsum audit` gives any reason.")
+    if ledger.exchange and ledger.ending == Ending.STALLED:
+        return Waiting("The federation ended, because a party or a seat missed the deadline.")
     if ledger.ending is not None:
         return Waiting(_ENDINGS[ledger.ending])
     if ledger.step == Step.FORMING and ledger.admitted:
@@ -44,7 +49,17 @@ def waiting_for(ledger: Ledger, cohort: Set[str] | None = None) -> Waiting:
         return Waiting("The federation is paused, until its deadline or a vote to resume.")
     if ledger.bureau:
         return _waiting_at(ledger.bureau, ledger.round, ledger)
+    if ledger.exchange:
+        return _waiting_among(ledger.exchange, ledger.round, ledger)
     return _waiting_in(ledger.round, ledger, cohort)
+
+
+def _waiting_among(exchange: Exchange, round_: Round, ledger: Ledger) -> Waiting:
+    if parties := exchange.owing(Topic.ALIGNED):
+        return Waiting("The parties are finding the rows that they share.", parties)
+    if parties := exchange.owing(Topic.UPDATE):
+        return Waiting("The rows are aligned, and the parties are at work.", parties)
+    return _settling("the parties' pay", round_, ledger)
 
 
 def _waiting_at(bureau: Bureau, round_: Round, ledger: Ledger) -> Waiting:
@@ -52,9 +67,12 @@ def _waiting_at(bureau: Bureau, round_: Round, ledger: Ledger) -> Waiting:
         return Waiting("No query is open. `veilsum query` asks one.")
     if (query := bureau.current) and query.state == "open":
         return Waiting(f"Members have yet to answer query {query.number}.", query.silent)
+    return _settling(f"query {query.number}" if query else "an empty round", round_, ledger)
+
+
+def _settling(matter: str, round_: Round, ledger: Ledger) -> Waiting:
     topic = Topic.SET if ledger.step < Step.SUM else Topic.VOTE
     owing = tuple(seat for seat in ledger.seats if seat != NOBODY and (seat, topic) not in round_.posted)
-    matter = f"query {query.number}" if query else "an empty round"
     return Waiting(f"A quorum of {ledger.terms.quorum} seats has yet to settle {matter}.", owing)
 
 

@@ -43,6 +43,7 @@ from veilsum_aggregator.round.transcript import Transcript
 
 _FETCH_THREADS = 32  # a blob that nobody has keeps one waiting, and must not hold up the others
 _LARGE_BYTES = 2**27  # each vote holds a new state, so a host's seats take turns with a larger one
+_FROM_DATA = (Topic.ALIGNED, Topic.UPDATE)
 _log = logging.getLogger(__name__)
 
 
@@ -275,7 +276,7 @@ class Host:
             _log.debug("Somebody else was quicker: %s", error)
 
     def _compute(self, peer: Participant, action: Compute) -> None:
-        trains = action.topic == Topic.UPDATE
+        trains = action.topic in _FROM_DATA
         attempt = (peer, action.round, action.topic, action.attempt)
         if (peer, trains) not in self._running and attempt not in self._fruitless:
             blobs = self._blobs.under(self._transcript.viewing_key) if self._transcript else self._blobs
@@ -285,7 +286,7 @@ class Host:
     def _pool_for(self, topic: Topic) -> Executor:
         if topic in (Topic.VETO, Topic.VOTE) and self._transcript:
             return self._voting_in_turn if self._transcript.before.state.nbytes > _LARGE_BYTES else self._voting
-        return self._training if topic == Topic.UPDATE else self._validating
+        return self._training if topic in _FROM_DATA else self._validating
 
     def _begin(self, lane: Hashable, future: Future[Any], finish: Callable[[], None]) -> None:
         self._running[lane] = finish

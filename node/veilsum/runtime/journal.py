@@ -35,28 +35,26 @@ COMMIT;
 """
 
 
-class JournalFile:
-    """The journals of the peers on one host, for one federation. Threads may share it.
+class Database:
+    """A private file with a format version. Threads may share it.
 
     One that is not `durable` may not outlast a power cut, and is only for a chain that would not either.
     """
 
-    def __init__(self, path: Path, *, durable: bool = True) -> None:
+    def __init__(self, path: Path, schema: str, known_version: int, remedy: str, *, durable: bool) -> None:
         path.touch(0o600)
         self._lock = threading.Lock()
         self._db = sqlite3.connect(path, check_same_thread=False)
         try:
             self._db.executescript(f"{_SETTINGS} PRAGMA synchronous = {'FULL' if durable else 'OFF'};")
             if (version := self.rows("PRAGMA user_version")[0][0]) == 0:
-                self._db.executescript(_SCHEMA)
+                self._db.executescript(schema)
         except sqlite3.Error as error:
             self.close()
             raise ServiceError(
-                f"Cannot use the journal {path}: {error}. If the disk is full, free some. If the file is damaged, "
-                "wait until the round in progress is over, and then move it away. With dp.epsilon, leave the "
-                "federation instead: only the journal knows how much privacy is spent."
+                f"Cannot use the journal {path}: {error}. If the disk is full, free some. {remedy}"
             ) from error
-        if version not in (0, FORMAT_VERSION):
+        if version not in (0, known_version):
             self.close()
             raise InputError(f"{path} has format version {version}, from a later release. Upgrade Veilsum.")
 
@@ -72,6 +70,17 @@ class JournalFile:
     def close(self) -> None:
         with self._lock:
             self._db.close()
+
+
+class JournalFile(Database):
+    """The journals of the peers on one host, for one federation."""
+
+    def __init__(self, path: Path, *, durable: bool = True) -> None:
+        remedy = (
+            "If the file is damaged, wait until the round in progress is over, and then move it away. With dp.epsilon, "
+            "leave the federation instead: only the journal knows how much privacy is spent."
+        )
+        super().__init__(path, _SCHEMA, FORMAT_VERSION, remedy, durable=durable)
 
 
 class SqliteJournal:

@@ -90,6 +90,11 @@ class Recorder:
         )
         self._close(report, is_private=True)
 
+    def exchange_settled(self, messages: int, message_bytes: int, metrics: dict[str, float]) -> None:
+        seconds, parties = round(time.perf_counter() - self._began, 3), list(self._numbers.values())
+        facts = 1, 0, seconds, self._gas, message_bytes, parties
+        self._close(RoundReport(*facts, {}, {}, [], False, 0, {}, metrics, messages=messages))
+
     def _close(self, report: RoundReport, *, is_private: bool = False) -> None:
         self.closed.append(report)
         self._writer.round_closed(Measures(report.chain_round, report.gas, {} if is_private else {**report.metrics}))

@@ -26,7 +26,7 @@ from veilsum.charter.queries import tariff_of
 from veilsum.errors import RunError, ServiceError
 from veilsum.ipfs.blobs import Blobs
 from veilsum.ipfs.kubo import Kubo
-from veilsum.peer.actions import Action, Journal, Peer, View
+from veilsum.peer.actions import Action, Desk, Journal, Peer, View
 from veilsum.peer.decide import decide
 from veilsum.runtime.batcher import Batcher
 from veilsum.runtime.courier import RelayLink
@@ -98,8 +98,8 @@ class Rehearsal:
         self._charter = msgspec.structs.replace(workload.recipe.charter, token="")
         self._peers: dict[str, Peer] = {}
         self.viewing_key = ViewingKey(os.urandom(32))
-        self.founder: LocalAccount = Account.create()
         accounts: list[LocalAccount] = [Account.create() for _ in cast]
+        self.founder: LocalAccount = accounts[0] if self._charter.align else Account.create()  # it has the labels
         self.addresses = [account.address.lower() for account in accounts]
         self._books = dict(zip(self.addresses, books, strict=False))
         self.scheme = scheme_of(self._charter, origin, Keyring([self.viewing_key]), workload.recipe.task)
@@ -243,9 +243,15 @@ class Rehearsal:
             box_key=box_key(account),
             tariff=tariff_of(self._charter),
             book=self._books.get(account.address.lower()),
+            desk=self._desk(account),
+            validator_percent=self._charter.validator_percent,
         )
         self._peers[peer.address] = peer
         return Participant(account, journal, partial(_decide_as, attack, peer))
+
+    def _desk(self, account: LocalAccount) -> Desk | None:
+        """For each peer in turn."""
+        return None
 
     def _why_stopped(self) -> str:
         stopped = f"The federation stopped after {self._charter.max_stalls} stalls in a row"

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from veilsum.audit.report import AuditReport
+from veilsum.audit.report import AuditReport, Joint
 from veilsum.runtime.lending import Lending
 from veilsum.tables.fit import Fit
 from veilsum.tables.summary import Summary
@@ -32,6 +32,7 @@ class RoundReport(msgspec.Struct, frozen=True):
     evaluation: Evaluation | None = None  # on the peers' held-out rows, of the model that it began with
     lineage: int = 0  # how often the federation had gone back
     query: int | None = None  # the one that it settled
+    messages: int | None = None  # between the parties of a vertical federation
 
 
 class PeerReport(msgspec.Struct, frozen=True):
@@ -58,10 +59,12 @@ class Simulation(msgspec.Struct, frozen=True):
     guarantee: str
     audit: AuditReport
     out: str
-    model: str  # empty with job=query
+    model: str  # empty with job=query or align
     abandoned_rounds: list[RoundReport] = []  # that the federation went back on
     personal: str | None = None  # the folder of the peers' own models
     fit: Fit | None = None  # of a regression
     answers: list[Lending] = []  # with job=query, in the order of asking
     summary: Summary | None = None  # of any other job on a table's rows
     xgboost: str | None = None  # the file that holds the trees in XGBoost's format
+    vertical: Joint | None = None
+    parts: str | None = None  # the folder of the parties' parts of the model

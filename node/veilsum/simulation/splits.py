@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from veilsum.errors import InputError
 
 Places: TypeAlias = NDArray[np.int64]
+MADE_IDS = "simulated id"  # as `align`, it has ids made up for a table that is split by columns
 _QUANTILE_CLASSES = 10
 _MAX_NUMBER = 10**6
 
@@ -30,13 +31,14 @@ class Split:
             numbers = (math.nan,)
         shape_fits = {
             "iid": not numbers,
+            "columns": not numbers,
             "dirichlet": len(numbers) == 1,
             "shards": len(numbers) == 1 and numbers[0].is_integer(),
             "sizes": len(numbers) > 1,
         }
         if not shape_fits.get(kind) or not all(0 < number <= _MAX_NUMBER for number in numbers):
             raise InputError(
-                f"{text!r} is not a split. Use iid, dirichlet:0.5, shards:2 or sizes:1:2:7, "
+                f"{text!r} is not a split. Use iid, dirichlet:0.5, shards:2, sizes:1:2:7 or columns, "
                 "with numbers above 0 and up to a million."
             )
         return cls(kind, numbers)

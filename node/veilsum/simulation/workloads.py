@@ -99,6 +99,10 @@ def judges_of(workload: Workload) -> Mapping[int, Judge]:
 def prepare(recipe: Recipe, progress: Progress) -> Workload:
     if recipe.charter.job == "query":
         raise InputError("job=query trains nothing to probe or compare. Try it with `veilsum simulate --ask PERSON`.")
+    if recipe.charter.align or recipe.split.kind == "columns":
+        raise InputError(
+            "Parties share no model to probe or compare. Try them with `veilsum simulate --split columns`."
+        )
     if recipe.charter.sums_rows:
         return SummingWorkload(recipe)
     if recipe.charter.job == "stats":

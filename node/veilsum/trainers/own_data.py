@@ -183,7 +183,7 @@ def own_trainer(
 
 def own_evaluator(charter: Charter, data: str, task: Path | None) -> Callable[[State], dict[str, float]]:
     """How a model does on one's own rows: on the task's test rows, if it has any."""
-    if charter.job != "train" or charter.algorithm in DISTILLING or charter.personal:
+    if charter.job != "train" or charter.algorithm in DISTILLING or charter.personal or charter.align:
         raise InputError("This federation shares no whole model to try on --data. Leave that out.")
     if loaded := _pinned_task(charter, task):
         training, test = task_rows(loaded, data)

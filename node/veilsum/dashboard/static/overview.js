@@ -6,9 +6,11 @@ function verdict(box, report) {
   const pending = !store.caughtUp && report.ok;
   const rebuilt = report.queries
     ? `Queries on record: ${whole(report.queries.length)}`
-    : report.with_key
-      ? `${count(report.rounds, "round")} rebuilt bit for bit`
-      : "Without a key, no model was rebuilt";
+    : report.vertical
+      ? `Parties with different columns: ${whole(report.vertical.parties.length)}`
+      : report.with_key
+        ? `${count(report.rounds, "round")} rebuilt bit for bit`
+        : "Without a key, no model was rebuilt";
   const isUnread = (round) => round.closed === "finalised" && ["public", "skipped"].includes(round.depth);
   const unread = report.with_key ? store.rounds.filter(isUnread).length : 0;
   const asides = [

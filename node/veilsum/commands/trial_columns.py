@@ -1,0 +1,59 @@
+"""`veilsum simulate --split columns`."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from veilsum.charter.meaning import guarantee_of
+from veilsum.commands.audit import audit
+from veilsum.commands.concluding import peer_reports, written
+from veilsum.errors import RunError
+from veilsum.simulation.attacks import HONEST
+from veilsum.simulation.columns import dealt
+from veilsum.simulation.parties import PARTS, ColumnsWorkload, Parties
+from veilsum.simulation.recipe import Recipe
+from veilsum.simulation.results import RoundReport, Simulation
+from veilsum.testnet.local import Chain, local_testnet
+
+
+def try_columns(
+    recipe: Recipe,
+    paths: Sequence[Path],
+    chain: Chain,
+    make_folder: Callable[[], Path],
+    on_round: Callable[[RoundReport], None],
+    progress: Callable[[str], None],
+) -> Simulation:
+    """Peer 0 has the labels."""
+    workload, guarantee = ColumnsWorkload(*dealt(recipe, paths)), guarantee_of(recipe.charter)
+    with local_testnet(chain, progress) as testnet:
+        folder = make_folder()
+        with closing(Parties(testnet, workload, folder, on_round)) as run:
+            progress(f"Federation {run.federation.address} on {chain}: {recipe.peers} parties. {guarantee}")
+            for number, people in enumerate(workload.people):
+                columns, labels = people.side.schema.numbers + people.side.schema.categories, ", and the labels"
+                progress(
+                    f"Party {number} has {len(people.ids):,} rows of {len(columns)} columns{labels * (not number)}."
+                )
+            try:
+                run.train()
+            except RunError as error:
+                raise RunError(f"{error} The record so far is in {folder}.") from error
+            run.withdraw_all()
+    report = audit(folder)
+    simulation = Simulation(
+        federation=run.federation.address,
+        model_hash=run.host.ledger.model_hash.hex(),
+        metrics=run.recorder.closed[-1].metrics,
+        rounds=run.recorder.closed,
+        preparation=[],
+        void_rounds=[],
+        peers=peer_reports(run, [HONEST] * recipe.peers, [None] * recipe.peers, {}),
+        guarantee=guarantee,
+        audit=report,
+        out=str(folder),
+        model="",
+        vertical=report.vertical,
+        parts=str(folder / PARTS),
+    )
+    return written(simulation, folder)

@@ -1,0 +1,39 @@
+"""A peer's part in a vertical federation: it commits to what its desk has done, and as a seat it settles the pay."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from veilsum.peer import work
+from veilsum.peer.actions import Action
+from veilsum.peer.speaking import Speaker
+from veilsum_aggregator.model.events import Step
+from veilsum_aggregator.model.messages import Topic, VoidReason
+from veilsum_aggregator.round.billing import Dividend, signers_in
+from veilsum_aggregator.round.exchange import Exchange
+from veilsum_aggregator.round.statements import statement_inputs
+
+
+class Party(Speaker):
+    """One look at the round."""
+
+    def actions(self, exchange: Exchange) -> Iterator[Action]:
+        desk, address = self.peer.desk, self.peer.address
+        if exchange.is_open:
+            # Keys and signatures are bound to the round's start, so letters must not outlive it.
+            if desk and address in exchange.parties and self.view.is_final(self.round.began_in_block):
+                stage = Topic.ALIGNED if self._owes(Topic.ALIGNED) else Topic.UPDATE
+                yield from self._say(stage, exchange.inputs, lambda blobs: desk.commitment(stage, exchange))
+        elif address in self.view.ledger.seats and self.view.is_final(exchange.changed_in_block):
+            if exchange.is_complete:
+                dividend = Dividend(self.round, exchange, self.peer.validator_percent)
+                yield from self._settle(dividend, exchange.fixed_in_block)
+            elif self.view.ledger.step < Step.SUM:
+                yield from self._abandon()
+
+    def _abandon(self) -> Iterator[Action]:
+        """That ends the federation, which allows no stall."""
+        reason = bytes([VoidReason.HALTED])
+        inputs = statement_inputs(self.round.inputs, Topic.ABANDON, reason)
+        yield from self._say(Topic.ABANDON, inputs, partial(work.endorse, reason))
+        signers = signers_in(self.round, Topic.ABANDON, inputs, reason)
+        yield from self._hand_in(signers, Topic.ABANDON, "abandon", inputs, reason[0])
