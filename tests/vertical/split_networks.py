@@ -12,7 +12,7 @@ from sklearn.model_selection import cross_val_predict
 from veilsum.charter.settings import Charter
 from veilsum.vertical import network
 from veilsum.vertical.blind_sums import Features
-from veilsum.vertical.layers import Examples, Top, biased
+from veilsum.vertical.layers import Examples, Top
 from veilsum.vertical.side import design_of
 from vertical.parties import replayed, side_of, together
 
@@ -31,20 +31,6 @@ class Run:
         shares = [network.share(part, side.cells) for part, side in zip(self.parts[1:], self.held_out[1:], strict=True)]
         return score_of(self.held_out[0], network.outputs(self.parts[0], self.held_out[0].cells, shares))
 
-    def examples(self, side, embeddings):
-        classes, targets = len(side.schema.classes), side.targets
-        targets = (
-            np.eye(classes)[targets.astype(int)] if classes else (targets[:, None] - targets.mean()) / targets.std()
-        )
-        return Examples(design_of(self.parts[0], side.cells).clip(-5, 5), embeddings, targets, np.ones(len(side)))
-
-    def alone(self):
-        """The same network on the label holder's columns."""
-        side, held_out, draws = self.sides[0], self.held_out[0], np.random.default_rng(0)
-        seen, unseen = (self.examples(own, np.empty((len(own), 0))) for own in (side, held_out))
-        found = Top.fresh(draws, seen, 32).fitted(draws, seen, CHARTER).forward(unseen.own, unseen.embeddings)[-1]
-        return score_of(held_out, found if side.schema.classes else found * side.targets.std() + side.targets.mean())
-
     def embeddings(self):
         """All that the label holder got from party 1."""
         received = [message.arrays for sender, message in self.links[0].received if sender == 1]
@@ -52,7 +38,7 @@ class Run:
 
     def plain_gradients(self):
         """What party 1 would be sent by a split network with no protection."""
-        examples = self.examples(self.sides[0], self.embeddings()[-1])
+        examples = examples_of(self.parts[0], self.sides[0], self.embeddings()[-1])
         return [Top.of(self.parts[0]).backward(examples)[1]]
 
     def estimated_gradients(self, monkeypatch):
@@ -76,11 +62,29 @@ def score_of(side, outputs):
     return np.mean(outputs.argmax(1) == side.targets) if side.schema.classes else r2_score(side.targets, outputs[:, 0])
 
 
-def run(frame, columns, charter=CHARTER, seed=0):
-    """The target is `y`, and `columns` has each party's. The seed fixes the parties' secrets too."""
+def examples_of(described, side, embeddings):
+    classes, targets = len(side.schema.classes), side.targets
+    targets = np.eye(classes)[targets.astype(int)] if classes else (targets[:, None] - targets.mean()) / targets.std()
+    return Examples(design_of(described, side.cells).clip(-5, 5), embeddings, targets, np.ones(len(side)))
+
+
+def held_out_and_rest(frame, columns, seed):
     order = np.random.default_rng(seed).permutation(len(frame))
     whole = [side_of(frame[[*columns[0], "y"]], "y"), *(side_of(frame[list(own)]) for own in columns[1:])]
-    held_out, sides = ([side.take(rows) for side in whole] for rows in np.split(order, [len(frame) // 5]))
+    return ([side.take(rows) for side in whole] for rows in np.split(order, [len(frame) // 5]))
+
+
+def alone(frame, columns, seed=0):
+    """The score of the same network at one party, which has those columns and the labels."""
+    ((held_out,), (side,)), draws = held_out_and_rest(frame, [columns], seed), np.random.default_rng(seed)
+    seen, unseen = (examples_of(side.described(), own, np.empty((len(own), 0))) for own in (side, held_out))
+    found = Top.fresh(draws, seen, 32).fitted(draws, seen, CHARTER).forward(unseen.own, unseen.embeddings)[-1]
+    return score_of(held_out, found if side.schema.classes else found * side.targets.std() + side.targets.mean())
+
+
+def run(frame, columns, charter=CHARTER, seed=0):
+    """The target is `y`, and `columns` has each party's. The seed fixes the parties' secrets too."""
+    held_out, sides = held_out_and_rest(frame, columns, seed)
 
     def program(side, link):
         link.keep("seed", lambda: bytes([seed, link.me]))
@@ -115,9 +119,7 @@ def label_attacks(gradients, labels):
     }
 
 
-def rebuilt(views, side):
+def rebuilt(views, side, learner=RidgeCV):
     """The share of each column's variance that the label holder finds, if it knows the columns of half the rows."""
     columns = side.cells.numbers
-    return r2_score(
-        columns, cross_val_predict(RidgeCV(), biased(np.hstack(views)), columns, cv=2), multioutput="raw_values"
-    )
+    return r2_score(columns, cross_val_predict(learner(), np.hstack(views), columns, cv=2), multioutput="raw_values")

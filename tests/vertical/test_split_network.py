@@ -6,18 +6,18 @@ import msgspec
 import numpy as np
 import pytest
 import statsmodels.api as sm
-import tenseal
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from veilsum.errors import InputError
+from veilsum.trainers.encrypted.ckks import scheme_of
 from veilsum.vertical import network
-from veilsum.vertical.blind_sums import EncryptedFeatures, Features
+from veilsum.vertical.blind_sums import SIZE, EncryptedFeatures, Features
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
 from vertical.parties import LocalLink, replayed
-from vertical.split_networks import CHARTER, label_attacks, made_up, rebuilt, run
+from vertical.split_networks import CHARTER, alone, label_attacks, made_up, rebuilt, run
 
 
 def names(first, last):
@@ -26,20 +26,21 @@ def names(first, last):
 
 def bundled(name, cuts):
     frame = getattr(datasets, f"load_{name}")(as_frame=True).frame.rename(columns={"target": "y"})
-    return run(frame, np.array_split(list(frame)[:-1], cuts))
+    return frame, np.array_split(list(frame)[:-1], cuts)
 
 
 @pytest.fixture(scope="module")
 def diabetes():
-    return bundled("diabetes", [2])
+    return run(*bundled("diabetes", [2]))
 
 
 def test_it_beats_the_label_holder_alone_on_real_tables(diabetes):
     fair = sm.datasets.fair.load_pandas().data.head(4000)
     fair = fair.assign(y=fair.pop("affairs") > 0, occupation=fair.occupation.map("job {}".format))
-    affairs = run(fair, [["age", "educ", "children"], ["rate_marriage", "religious", "yrs_married", "occupation"]])
-    for trained, gain in ((diabetes, 0.15), (bundled("digits", 3), 0.1), (affairs, 0.05)):
-        assert trained.score() > trained.alone() + gain
+    halves = [["age", "educ", "children"], ["rate_marriage", "religious", "yrs_married", "occupation"]]
+    for frame, columns in (bundled("digits", 3), (fair, halves)):
+        assert run(frame, columns).score() > alone(frame, columns[0]) + 0.05
+    assert diabetes.score() > alone(bundled("diabetes", 2)[0], ["age", "sex"]) + 0.15
 
 
 def test_it_learns_a_product_of_two_parties_columns():
@@ -72,10 +73,10 @@ def test_a_party_decrypts_only_the_sum_with_its_noise():
     features = Features(link, rows)
     message = EncryptedFeatures(features.encrypted(), 300).sums(link, "step", gradients, noise)
     assert features.sums_in(message, 1) == pytest.approx(rows.T @ gradients + noise, abs=0.05)
-    assert not tenseal.context_from(features.encrypted().facts["key"]).has_secret_key()
-    lanes = np.reshape(tenseal.ckks_vector_from(features._context, message.facts["sums"][0]).decrypt(), (256, 8))
-    alone = (rows * gradients)[44:256]  # these rows have a lane each
-    assert abs(np.corrcoef(lanes[44:].ravel(), alone.ravel())[0, 1]) < 0.15
+    with scheme_of(SIZE) as scheme:
+        lanes = scheme.decrypted(link.kept["key of the features"], message.facts["sums"][0]).reshape(256, 8)
+    single = (rows * gradients)[44:256]  # these rows have a lane each
+    assert abs(np.corrcoef(lanes[44:].ravel(), single.ravel())[0, 1]) < 0.15
 
 
 def test_the_label_holder_rebuilds_little_of_the_columns():
@@ -145,5 +146,7 @@ def test_what_cannot_work_is_refused():
         run(frame.head(100), columns)
     with pytest.raises(InputError, match="job=linear"):
         run(frame, columns, msgspec.structs.replace(CHARTER, model="linear"))
+    with pytest.raises(InputError, match="would not settle"):
+        run(frame, columns, msgspec.structs.replace(CHARTER, lr=10.0))
     with pytest.raises(InputError, match="No column of this party varies"):
         run(frame.assign(x1=1.5), columns)

@@ -28,7 +28,7 @@ from veilsum_aggregator.model.state import Arrays, State
 from veilsum_aggregator.model.wire import MalformedError
 
 STEPS = 3  # of the bottoms
-FEWEST_ROWS, MOST_WIDTH, MOST_TERMS = 200, 512, 2000
+FEWEST_ROWS, MOST_WIDTH, MOST_TERMS, MOST_LR = 200, 512, 2000, 0.3
 MOST_EMBEDDED = 8  # numbers for a row
 LEVELS, LEVEL_GAP = 8, 0.6  # of each number in a prediction, whose spread is 1
 EMBEDDING_NOISE = 0.7  # in training
@@ -45,6 +45,8 @@ def train(link: Link, charter: Charter, shared: Side, unshared: Side) -> Arrays:
             f"A split network takes model=mlp:WIDTH, up to mlp:{MOST_WIDTH}. "
             "For a linear model, set job=linear or job=logistic."
         )
+    if charter.lr > MOST_LR:
+        raise InputError(f"With lr={charter.lr:g}, a split network would not settle. Make it {MOST_LR} or less.")
     if len(shared) < FEWEST_ROWS:
         raise InputError(
             f"A split network needs {FEWEST_ROWS} shared rows to train on, or its sums would show labels, "
