@@ -19,7 +19,7 @@ _FEWEST_BINARY_PATTERNS = 1000  # a sum of few yes-or-no columns can be taken ap
 _GRAINS = 16  # in a share's standard deviation. With 8, rounding alone can cost 0.002 of AUC.
 _MOST_LEVERAGE, _SHRINKING, _MOST_SHRINKINGS = 0.5, 0.75, 200
 _FAINTEST = 1e-9  # the variance of a direction that counts as none
-_FINITE = 1e6
+_FINITE, _FINEST = 1e6, 1e-100
 _VERSION, _WEIGHTS, _INTERCEPT, _GRAIN = "block_version", "weights", "intercept", "grain"
 
 
@@ -96,7 +96,9 @@ def rarest(side: Side) -> int:
 
 def part_of(described: Arrays, weights: Floats, intercept: Floats, scores: Floats, scatter: float) -> Arrays:
     """`weights` are terms by outputs. Rounding must cost little beside `scatter`, which no model could explain."""
-    grain = np.minimum(scores.std(0) / _GRAINS, scatter / 4).clip(1 / _FINITE)
+    low, high = np.quantile(scores, [0.05, 0.95], axis=0)
+    spread = np.where(high > low, (high - low) / 3.3, scores.std(0))  # the same for a bell curve, but wild rows aside
+    grain = np.minimum(spread / _GRAINS, scatter / 4).clip(_FINEST)
     return {**described, _VERSION: np.array(1, np.int64), _WEIGHTS: weights, _INTERCEPT: intercept, _GRAIN: grain}
 
 
@@ -114,6 +116,6 @@ def share(part: Arrays, cells: Cells) -> Floats:
 def with_shares(part: Arrays, cells: Cells, shares: Sequence[Floats]) -> Floats:
     """The sum of all parties' scores. Those of the first class are zeros."""
     own = scores_of(part, cells)
-    if any(other.shape != own.shape or not (np.abs(other) < _FINITE**3).all() for other in shares):
+    if any(other.shape != own.shape or not (np.abs(other) < 1 / _FINEST).all() for other in shares):
         raise MalformedError("its share of a prediction has another size than is due, or is not finite")
     return np.pad(sum(shares, own), ((0, 0), (int(bool(schema_in(part).classes)), 0)))

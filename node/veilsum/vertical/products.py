@@ -23,13 +23,13 @@ from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
 
-NOISE = 0.005  # of a total. No column may be longer than 1.
+NOISE = 0.002  # of a total. No column may be longer than 1.
 SLOTS = 4096
 _PRIME_BITS = [60, 60, 60]  # 128-bit security allows 218 in all. The last serves only the keys.
 WAVE_SCALE, _FACTOR_SCALE, _COLUMN_SCALE = 2.0**29, 2.0**26, 2.0**30
 VECTOR_SCALE = WAVE_SCALE * _FACTOR_SCALE
 _PRODUCT_SCALE = VECTOR_SCALE * _COLUMN_SCALE  # which leaves 35 of the 120 bits for the mask
-_MASK = 2.0**32
+_MASK = 2.0**31
 _DUST = 2.0**-40
 _LARGEST_TOTAL = 1e6
 _BATCH = 512  # ciphertexts in a message, of at most 263 kB each
@@ -186,7 +186,7 @@ class Multiplier(_Scheme):
         """Of the vector's real part times each of this party's columns. The label holder sees only masked ones."""
         self._asked += 1
         lanes = self._groups(self._width) * self._lanes
-        offsets = _MASK * _normals(self._link.secret(f"offsets of totals {self._asked}", 8 * lanes))
+        offsets = _MASK * secret_normals(self._link, f"offsets of totals {self._asked}", lanes)
         self._send_products(vector, self._columns, offsets.reshape(-1, self._lanes))
         masked = array_in(self._link.receive(HOLDER), "totals", np.float64, self._width)
         return _plausible(masked - offsets[: self._width])
@@ -229,6 +229,10 @@ class Multiplier(_Scheme):
 
 def fresh_normals(count: int) -> Floats:
     return _normals(os.urandom(8 * count))
+
+
+def secret_normals(link: Link, name: str, count: int) -> Floats:
+    return _normals(link.secret(name, 8 * count))
 
 
 def _normals(randomness: bytes) -> Floats:

@@ -21,9 +21,9 @@ from veilsum.tables.schema import schema_in
 from veilsum.vertical import blocks
 from veilsum.vertical.descent import Descent
 from veilsum.vertical.link import HOLDER, Link, array_in, fact_in, others
-from veilsum.vertical.products import NOISE, WAVE_SCALE, KeyHolder, Multiplier
+from veilsum.vertical.products import NOISE, WAVE_SCALE, KeyHolder, Multiplier, secret_normals
 from veilsum.vertical.side import Side
-from veilsum.vertical.waves import TURN, Waves, farthest, reach_of
+from veilsum.vertical.waves import TURN, Waves, bounded, farthest, reach_of
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.jobs.regression import MOST_COEFFICIENTS
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
@@ -36,7 +36,10 @@ STEPS, CONVERGED = "steps", "converged"  # in the label holder's part
 MOST_ROWS, MOST_CELLS, MOST_STEPS = 500_000, 2**24, 200
 _FEWEST_SHARED_ROWS = 100
 _SETTLED = 3 * NOISE  # the gradient's usual entry. Another sample of rows would move it by about 0.3.
+_USUAL_RAREST = 250  # rows. With more, the same gradient leaves less error in each score.
+_BLUR = 0.005  # of each target, so that the first totals have too few digits to be solved for the labels
 _LEAST_SCATTER = 0.01  # of a standardised quantity about the fit
+_LOG_ODDS_SCATTER = 0.4  # rounding a share then moves a chance by at most 0.013
 _LARGEST = 1e15  # of inner products, and of the coefficients of gradients
 _Width = Annotated[int, Meta(ge=1, le=MOST_COEFFICIENTS + 1)]
 
@@ -67,8 +70,7 @@ class _Block(blocks.Block):
         self._weights, self._gradients = np.zeros(self.width), np.empty((0, self.width))
 
     def scores(self, offsets: Floats | float = 0.0) -> Floats:
-        limit = farthest(is_logistic=self.is_logistic)
-        return np.asarray((self.columns @ self._weights + offsets).clip(-limit, limit))
+        return bounded(self.columns @ self._weights + offsets, is_logistic=self.is_logistic)
 
     def inner_products(self, totals: Floats) -> Floats:
         """Of the gradient that has these totals, with each one so far."""
@@ -86,34 +88,37 @@ class _Block(blocks.Block):
 def _lead(link: Link, charter: Charter, block: _Block, shared: Side) -> Arrays:
     _require_target(charter, shared)
     rows, targets, rarest, described = len(shared), shared.targets, blocks.rarest(shared), block.described
+    blur = _BLUR * secret_normals(link, "blur of the targets", rows)
     if block.is_logistic:
         weights = class_weights(described, balanced=charter.balanced)[targets.astype(int)]
         offset = float(np.log(weights @ targets / (weights @ (1 - targets))))
         offsets = np.full(rows, offset)
     else:
         weights, offset = np.ones(rows), 0.0
-        offsets = -standardised(targets, described[MEANS][-1:], described[SPREADS][-1:])
+        offsets = blur - standardised(targets, described[MEANS][-1:], described[SPREADS][-1:])
     _tell_all(link, State(facts={"width": block.width}))
     widths = {party: fact_in(link.receive(party), "width", _Width) for party in others(link)}
     _require_rare_rows(rarest, max(widths.values()))
     key, descent = KeyHolder(link, rows), Descent(charter.rounds, 1 / block.curvature)
+    tolerance = _SETTLED**2 * (block.width + sum(widths.values())) * max(rarest / _USUAL_RAREST, 1)
     key.send_columns(PARTNER, block.columns)
     for steps in range(1, charter.rounds + 1):
         waves, phases = _holders_phases(link, block, block.scores(offsets))
-        wave = partial(waves.of_holder, phases=phases, labels=targets, weights=weights)
+        wave = partial(waves.of_holder, phases=phases, labels=targets + blur, weights=weights)
         key.send_vectors(PARTNER, len(waves), wave, WAVE_SCALE)
         products = block.inner_products(key.own_totals(PARTNER, block.width))
         for party, width in widths.items():
             key.answer(party, width)
         descent.advance(products + sum(_modest(link.receive(party), "inner products", steps) for party in widths))
-        is_settled = descent.steepness <= _SETTLED**2 * (block.width + sum(widths.values()))
+        is_settled = descent.steepness <= tolerance
         is_last = is_settled or steps == charter.rounds
         point = State({"coefficients": (descent.best if is_last else descent.trial)[:steps]}, {"last": is_last})
         block.move_to(_modest(point, "coefficients", steps))
         _tell_all(link, point)
         if is_last:
             break
-    scatter = 1.0 if block.is_logistic else float(np.clip(1 - 2 * descent.fall / rows, _LEAST_SCATTER**2, 1) ** 0.5)
+    unexplained = min(max(1 - 2 * descent.fall / rows, _LEAST_SCATTER**2), 1.0)
+    scatter = _LOG_ODDS_SCATTER if block.is_logistic else unexplained**0.5
     _tell_all(link, State(facts={"scatter": scatter}))
     return {**block.part(scatter, offset), STEPS: np.array(steps, np.int64), CONVERGED: np.array(is_settled, np.int64)}
 

@@ -33,7 +33,7 @@ from veilsum_aggregator.model.wire import MalformedError
 STUDENT = 1
 MOST_CLASSES, MOST_CELLS = 20, 2**25
 _FEWEST_SHARED_ROWS = 3 * blocks.ROWS_PER_TERM
-_TEACHERS_PART = 0.5
+_TEACHERS_PART = 0.25  # with more, the student loses what only its own columns know
 _BLUR = 0.05  # of each target, so that the totals have too few digits to be solved for the labels
 _LEAST_RIDGE = 0.01  # blurred totals may fit no finite weights
 _LARGEST = 1e100

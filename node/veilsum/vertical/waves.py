@@ -17,13 +17,19 @@ from veilsum_aggregator.encoding.wide import Floats
 TURN = 2**62
 _STEP = 4  # a reach is told no more finely
 _MARGIN = 8  # from where the series turns back, beyond which it is within exp(-8) of the sigmoid
-_HIGHEST = 2.75  # frequency. Those left out add up to under 0.0003.
+_FLAT = 64  # a sigmoid is, long before
+_HIGHEST = 3.25  # frequency. Those left out add up to under 0.0001, which matters where a class is rare.
 _STRAIGHT = 32  # over this share of its half period, a sine is within 0.2% of a line
 
 
 def farthest(*, is_logistic: bool) -> int:
-    """Where a party's score is cut off. A sigmoid is flat long before."""
-    return 64 if is_logistic else 4096
+    return 512 if is_logistic else 4096
+
+
+def bounded(scores: Floats, *, is_logistic: bool) -> Floats:
+    """A few wild rows must not make the series long. Where many reach far, another party's may cancel them."""
+    limit = max(_FLAT, 2 * float(np.quantile(np.abs(scores), 0.99))) if is_logistic else np.inf
+    return scores.clip(-(limit := min(limit, farthest(is_logistic=is_logistic))), limit)
 
 
 def reach_of(scores: Floats) -> int:
