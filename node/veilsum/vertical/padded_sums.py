@@ -68,8 +68,8 @@ class Asker:
 class Adder:
     """Another party's end. `places` is rows by columns, and no two columns have a bin in common."""
 
-    def __init__(self, link: Link, places: Integers, bins: int, noise: float) -> None:
-        self._link, self._places, self._noise, self._turn = link, places, noise, 0
+    def __init__(self, link: Link, places: Integers, bins: int) -> None:
+        self._link, self._places, self._turn = link, places, 0
         opening = link.receive(HOLDER)
         fact_in(opening, "version", Annotated[int, Meta(ge=_VERSION, le=_VERSION)])
         key, pads = fact_in(opening, "key", bytes), list(_received(link, HOLDER, -(-len(places) // _PACKED)))
@@ -81,11 +81,12 @@ class Adder:
             for at in range(0, bins, _BATCH):
                 link.send(HOLDER, partial(lambda at: State(facts={"ciphertexts": added()[at : at + _BATCH]}), at))
 
-    def answer(self) -> None:
+    def answer(self, noise: float) -> None:
+        """Each total gets Gaussian noise with that standard deviation."""
         turn, self._turn = self._turn, self._turn + 1
         padded = array_in(self._link.receive(HOLDER), "slopes", np.int64, len(self._places), WIDTH // 2).view("<u4")
-        noise = ndtri(self._uniform(f"noise {turn}", len(self._masks), WIDTH)) * self._noise * _UNIT
-        totals = self._masks[:, turn] + np.rint(noise).astype(np.int64)
+        draws = ndtri(self._uniform(f"noise {turn}", len(self._masks), WIDTH))
+        totals = self._masks[:, turn] + np.rint(draws * noise * _UNIT).astype(np.int64)
         for own, values in zip(totals.T, padded.T.astype(float), strict=True):  # these sums are exact
             for column in self._places.T:
                 own += np.bincount(column, values, len(own)).astype(np.int64)
