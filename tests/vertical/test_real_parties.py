@@ -65,7 +65,7 @@ def test_parties_behind_a_relay_train_although_one_is_killed_and_then_predict(ne
     labelled.write_csv(bank.work["data"])
     bought.write_csv(shop.work["data"])
     with ExitStack() as stack:
-        settings = [f"--set={key}={value}" for key, value in SETTINGS.items()]
+        settings = [f"--set={key}={value}" for key, value in (SETTINGS | {"rounds": 6}).items()]
         founding = ["--rpc", net.rpc_url, "--validator", shop.address, "--data", bank.work["data"], "--yes", *settings]
         assert launch(stack, bank, "create", *founding, "-o", tmp_path / "invitation").wait() == 0, bank.log("create")
         federation = api.join(tmp_path / "invitation", home=shop.home).federation
@@ -86,8 +86,8 @@ def test_parties_behind_a_relay_train_although_one_is_killed_and_then_predict(ne
         with pytest.raises(InputError, match="began with other rows"):
             api.peer(data=other, **shop.signing)
         assert (peer(shop).wait(240), holder.wait(60)) == (0, 0), bank.log("peer") + shop.log("peer")
-        api.archive(federation, tmp_path / "archive", home=shop.home)
 
+    api.archive(federation, tmp_path / "archive", home=shop.home)  # from its own node, since all others have gone
     report = api.audit(tmp_path / "archive", viewing_key=tmp_path / "invitation", html=tmp_path / "audit.html")
     joint, ledger = report.vertical, Membership.find(Home.at(bank.home), None).follow(None).ledger
     assert (report.ok, report.rounds, report.ending, joint.shared_rows) == (True, 1, "completed", 540)

@@ -2,9 +2,11 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import msgspec
 import numpy as np
+import polars as pl
 import pytest
 
 from veilsum import api
@@ -13,6 +15,7 @@ from veilsum.cli.main import main
 from veilsum.errors import InputError, RunError
 from veilsum.runtime import desk
 from veilsum.runtime.correspondence import Office
+from veilsum.simulation import datasets
 from veilsum.tables.features import Cells
 from veilsum.vertical import course, regression
 from veilsum.vertical.part import About, Part
@@ -55,6 +58,8 @@ def test_three_parties_beat_the_label_holder_and_noise_earns_nothing(paths, tmp_
     assert "the label holder's word" in " ".join(result["audit"]["assumptions"])
     assert [Part.read(path).about.party for path in sorted((out / "parts").glob("*.safetensors"))] == [0, 1, 2]
     assert api.audit(out, keyless=True).ok
+    with pytest.raises(InputError, match="only together with the others"):
+        Part.read(out / "parts" / "party-0.safetensors").predict_alone(Path(paths[0]))
 
     known = {blob.sha256.hex() for blob in RunRecord.at(out, None).ledger().exchange.indexes}
     message = max(
@@ -62,6 +67,18 @@ def test_three_parties_beat_the_label_holder_and_noise_earns_nothing(paths, tmp_
     )
     shutil.copy(out / "run.json", message)
     assert [finding.what[:26] for finding in api.audit(out).findings] == ["A message is not available"]
+
+
+def test_a_split_table_gives_the_party_without_labels_a_model_of_its_own(tmp_path):
+    options = {"split": "columns", "data": "breast-cancer", "chain": "anvil", "out": tmp_path / "run"}
+    simulation = api.simulate(settings={"job": "transfer"}, **options)
+    assert (simulation.audit.ok, len(simulation.peers), simulation.vertical.shared_rows) == (True, 2, 100)
+    assert simulation.transferred["auc"] > 0.9
+    part = Part.read(Path(simulation.parts, "party-1.safetensors"))
+    built_in = datasets.load_table("breast-cancer")
+    pl.DataFrame(built_in.features, built_in.columns).write_csv(tmp_path / "rows.csv")
+    predicted = part.predict_alone(tmp_path / "rows.csv")["prediction"].cast(int).to_numpy()
+    assert (predicted == built_in.targets).mean() > 0.85
 
 
 def test_the_audit_finds_pay_that_does_not_follow_from_the_worths(simulate, monkeypatch):
@@ -131,6 +148,7 @@ def test_a_person_always_gets_the_same_share(tmp_path, monkeypatch):
         ({"settings": {"job": "logistic"}, "data": "wine"}, "3 classes"),
         ({"settings": {"job": "logistic"}, "data": "diabetes"}, "is a quantity"),
         ({"data": "iris", "peers": 5}, "4 columns"),
+        ({"settings": {"job": "transfer"}, "peers": 3}, "for two members"),
         ({"peers": 17}, "up to 16"),
         ({"attacks": ["ipm:1"], "peers": 6}, "no --attack"),
     ],

@@ -57,6 +57,10 @@ def for_vertical(charter: Charter, given: Collection[str], members: int | None) 
         )
     if members is not None and members > MOST_PARTIES:
         raise InputError(f"With align, a federation has up to {MOST_PARTIES} members, not {members}. Use fewer.")
+    if charter.job == "transfer" and members not in (None, 2):
+        raise InputError(f"job=transfer is for two members, not {members}. Found a federation for each pair.")
+    if charter.predict and (charter.align == "prediction" or charter.align.startswith("p(")):
+        raise InputError(f"The predictions have their own column {charter.align!r}. Rename the column of ids.")
     if charter.target.casefold() == charter.align.casefold():
         raise InputError(f"{charter.align!r} cannot be both the ids and the target. Change align or target.")
     if charter.job == "boosting" and "lr" in given and charter.lr > 1:

@@ -80,6 +80,7 @@ def simulation_lines(simulation: Simulation) -> Iterator[str]:
         yield f"Record: {simulation.out}"
         return
     yield from [f"Result: {metrics_text(simulation.metrics)}"] * bool(simulation.metrics)
+    yield from [f"Party 1's own model: {metrics_text(simulation.transferred)}"] * bool(simulation.transferred)
     yield f"Parts:  {simulation.parts}" if simulation.parts else f"Model:  {simulation.model}"
     yield from [f"For XGBoost: {simulation.xgboost}"] * bool(simulation.xgboost)
     yield from [f"Peers' own models: {simulation.personal}"] * bool(simulation.personal)

@@ -25,7 +25,8 @@ def try_columns(
     progress: Callable[[str], None],
 ) -> Simulation:
     """Peer 0 has the labels."""
-    workload, guarantee = ColumnsWorkload(*dealt(recipe, paths)), guarantee_of(recipe.charter)
+    recipe, tables, test = dealt(recipe, paths)
+    workload, guarantee = ColumnsWorkload(recipe, tables), guarantee_of(recipe.charter)
     with local_testnet(chain, progress) as testnet:
         folder = make_folder()
         with closing(Parties(testnet, workload, folder, on_round)) as run:
@@ -55,5 +56,6 @@ def try_columns(
         model="",
         vertical=report.vertical,
         parts=str(folder / PARTS),
+        transferred={} if test is None else run.tested_alone(1, test),
     )
     return written(simulation, folder)

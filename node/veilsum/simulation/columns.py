@@ -21,12 +21,16 @@ from veilsum.vertical.sides import schema_of, table_of
 _TARGET = "target"
 _SHARED, _BARELY_SHARED = 0.8, 0.05
 _FEWEST_FOR_TRANSFER = 2 * FEWEST_SHARED
+_SHARED_OF_A_CLASS = 25
 
 
-def dealt(recipe: Recipe, paths: Sequence[Path]) -> tuple[Recipe, list[Table]]:
-    """`paths` are each party's own table, if they have any. The recipe gains what a named data set settles."""
+def dealt(recipe: Recipe, paths: Sequence[Path]) -> tuple[Recipe, list[Table], Table | None]:
+    """`paths` are each party's own table, if they have any. The recipe gains what a named data set settles.
+
+    The last table tests the second party's own model, with job=transfer: its columns of rows that it lacks, labelled.
+    """
     if paths:
-        return recipe, [table_of(recipe.charter, path) for path in paths]
+        return recipe, [table_of(recipe.charter, path) for path in paths], None
     recipe, table = _named(recipe) if is_named(recipe) else (recipe, _own(recipe))
     charter, rng = recipe.charter, np.random.default_rng(recipe.seed)
     if charter.align == MADE_IDS:
@@ -43,9 +47,11 @@ def dealt(recipe: Recipe, paths: Sequence[Path]) -> tuple[Recipe, list[Table]]:
     hands[0].append(schema.target)
     # What the whole table shows of a column's kind holds for any party's rows of it.
     kinds = {"numbers": schema.numbers, "categories": schema.categories, "classes": schema.classes or ("none",)}
-    rows = _rows(len(table), recipe, rng)
+    rows = _rows(len(table), len(schema.classes), recipe, rng)
     tables = [_cut(table, [charter.align, *hand], own) for hand, own in zip(hands, rows, strict=True)]
-    return replace(recipe, charter=msgspec.structs.replace(charter, **kinds)), tables
+    test = _cut(table, [charter.align, *hands[1], schema.target], np.setdiff1d(rows[0], rows[1]))
+    recipe = replace(recipe, charter=msgspec.structs.replace(charter, **kinds))
+    return recipe, tables, test if charter.job == "transfer" else None
 
 
 def _own(recipe: Recipe) -> Table:
@@ -65,9 +71,9 @@ def _named(recipe: Recipe) -> tuple[Recipe, Table]:
     return replace(recipe, charter=charter), Table(Path(name), [*built_in.columns, _TARGET], columns)
 
 
-def _rows(count: int, recipe: Recipe, rng: np.random.Generator) -> list[Places]:
+def _rows(count: int, classes: int, recipe: Recipe, rng: np.random.Generator) -> list[Places]:
     """Some belong to all parties, and each of the rest to one."""
-    few = min(max(round(_BARELY_SHARED * count), _FEWEST_FOR_TRANSFER), count // 2)
+    few = min(max(round(_BARELY_SHARED * count), _FEWEST_FOR_TRANSFER, _SHARED_OF_A_CLASS * classes), count // 2)
     common, rest = np.split(rng.permutation(count), [few if recipe.charter.job == "transfer" else int(_SHARED * count)])
     return [rng.permutation(np.concatenate([common, own])) for own in np.array_split(rest, recipe.peers)]
 

@@ -17,8 +17,12 @@ from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.rehearsal import Rehearsal
 from veilsum.simulation.results import RoundReport
 from veilsum.tables.reading import Table
+from veilsum.tables.schema import schema_in
 from veilsum.testnet.local import Testnet
 from veilsum.vertical.course import Training, people_to_train
+from veilsum.vertical.part import Part
+from veilsum.vertical.sides import People
+from veilsum.vertical.worth import quality
 from veilsum_aggregator.model.events import Ending
 from veilsum_aggregator.model.interfaces import Trainer
 from veilsum_aggregator.model.letters import Letter
@@ -76,6 +80,11 @@ class Parties(Rehearsal):
         message_bytes = sum(letter.blob.size for letter in letters)
         self.recorder.exchange_settled(len(letters), message_bytes, exchange.results(self.viewing_key).metrics)
 
+    def tested_alone(self, party: int, table: Table) -> dict[str, float]:
+        part = Part.read(self._part_of(party))
+        rows = People.of(table, self._charter.align, schema_in(part.arrays)).side
+        return quality(part.outputs(rows.cells, []), rows)
+
     def close(self) -> None:
         for office in self.offices:
             office.close()
@@ -90,9 +99,12 @@ class Parties(Rehearsal):
         box = Letterbox(self.journal_path.with_name(f"letters-{number}.sqlite"), durable=False)
         parts = self.federation.domain, lambda: self._follower.ledger, self._boxes.enter_context(closing(box))
         self.offices.append(office := Office(account, *parts, self.blobs, self._carry, tidies=False))
-        path = self._parts / f"party-{number}.safetensors"
+        path = self._part_of(number)
         course = Training(charter, self._workload.people[number], self.federation.address, path, _write)
         return CourseDesk(course, office, self.viewing_key)
+
+    def _part_of(self, party: int) -> Path:
+        return self._parts / f"party-{party}.safetensors"
 
     def _carry(self, letter: Letter, is_receipt: Callable[[bytes], bool]) -> bool:
         return is_receipt(self.offices[letter.addressee].take(letter))

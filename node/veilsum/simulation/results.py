@@ -68,3 +68,4 @@ class Simulation(msgspec.Struct, frozen=True):
     xgboost: str | None = None  # the file that holds the trees in XGBoost's format
     vertical: Joint | None = None
     parts: str | None = None  # the folder of the parties' parts of the model
+    transferred: dict[str, float] = {}  # how the model that job=transfer gave party 1 does on rows that it lacks

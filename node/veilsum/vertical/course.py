@@ -12,7 +12,6 @@ import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from veilsum.charter.settings import Charter
 from veilsum.errors import InputError
@@ -22,7 +21,6 @@ from veilsum.vertical import worth
 from veilsum.vertical.alignment import aligned
 from veilsum.vertical.link import HOLDER, Link, array_in, fact_in, others
 from veilsum.vertical.part import About, Part, method_of
-from veilsum.vertical.side import Side
 from veilsum.vertical.sides import People, schema_of
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.model.state import FULL, State
@@ -76,7 +74,7 @@ class Training:
             return Result()
         shares = [np.concatenate(own) for own in zip(*(own for _, own in _shares(link, held)), strict=True)]
         tested = side.take(held)
-        outputs = partial(_outputs, part, tested)
+        outputs = partial(part.outputs, tested.cells)
         return Result(
             worth.worths(outputs, shares, tested, int.from_bytes(link.secret("shuffles", 16))),
             worth.quality(outputs(shares), tested),
@@ -109,14 +107,9 @@ class Prediction:
         if link.me != HOLDER:
             _send_shares(link, self.part, self.people, places)
             return Result()
-        side, schema = self.people.side, schema_in(self.part.arrays)
-        outputs = np.concatenate([_outputs(self.part, side.take(rows), own) for rows, own in _shares(link, places)])
-        columns = {"prediction": pl.Series(outputs[:, 0])}
-        if schema.classes:
-            columns = {"prediction": pl.Series(schema.classes).gather(outputs.argmax(1))}
-            chances = softmax(outputs, axis=1).T
-            columns |= {f"p({name})": pl.Series(own) for name, own in zip(schema.classes, chances, strict=True)}
-        frame = pl.DataFrame({self.written_ids.name: self.written_ids.gather(list(places))} | columns)
+        cells = self.people.side.cells
+        outputs = np.concatenate([self.part.outputs(cells.take(rows), own) for rows, own in _shares(link, places)])
+        frame = self.part.predictions(outputs).insert_column(0, self.written_ids.gather(list(places)))
         self.deliver(frame[np.argsort(places)])
         return Result([FULL // (link.parties - 1)] * (link.parties - 1))
 
@@ -197,10 +190,3 @@ def _shares(link: Link, places: Sequence[int]) -> Iterator[tuple[list[int], list
         shares = {p: array_in(by_party[p], "shares", np.float64, len(rows), widths.get(p)) for p in others(link)}
         widths = {party: own.shape[1] for party, own in shares.items()}
         yield rows, list(shares.values())
-
-
-def _outputs(part: Part, side: Side, shares: Sequence[Floats]) -> Floats:
-    outputs = method_of(part.about.job).outputs(part.arrays, side.cells, shares)
-    if not np.isfinite(outputs).all():
-        raise MalformedError("the shares give outputs that are not finite")
-    return outputs

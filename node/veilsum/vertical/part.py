@@ -1,8 +1,9 @@
 """A party's part of a model, as a file that never leaves it, and the shares that it has given from that part."""
 
 import sqlite3
+import zlib
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -10,13 +11,18 @@ from typing import Literal, cast
 
 import msgspec
 import numpy as np
+import polars as pl
 from safetensors import SafetensorError, numpy, safe_open
+from scipy.special import softmax
 
 from veilsum.errors import InputError
-from veilsum.tables.features import Cells
+from veilsum.tables.features import Cells, cells_of
+from veilsum.tables.reading import read_table
+from veilsum.tables.schema import schema_in
 from veilsum.vertical.side import Method
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.model.state import Arrays, State
+from veilsum_aggregator.model.wire import MalformedError
 
 PART_FILE = "part.safetensors"
 _MODULES = {
@@ -63,6 +69,38 @@ class Part:
                 f"Give --part the {PART_FILE} that this party's peer wrote."
             ) from error
 
+    @staticmethod
+    def is_in(path: Path) -> bool:
+        with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
+            return _ABOUT in (file.metadata() or {})
+        return False
+
+    def outputs(self, cells: Cells, shares: Sequence[Floats]) -> Floats:
+        outputs = method_of(self.about.job).outputs(self.arrays, cells, shares)
+        if not np.isfinite(outputs).all():
+            raise MalformedError("the shares give outputs that are not finite")
+        return outputs
+
+    def predictions(self, outputs: Floats) -> pl.DataFrame:
+        if not (classes := schema_in(self.arrays).classes):
+            return pl.DataFrame({"prediction": outputs[:, 0]})
+        chances = {f"p({name})": own for name, own in zip(classes, softmax(outputs, axis=1).T, strict=True)}
+        return pl.DataFrame({"prediction": pl.Series(classes).gather(outputs.argmax(1)), **chances})
+
+    def predict_alone(self, data: Path, keep: Sequence[str] = ()) -> pl.DataFrame:
+        """As `veilsum predict` does with a whole model, which only a part from job=transfer is."""
+        if self.about.job != "transfer":
+            raise InputError(
+                f"{self.path} is one party's part of a model, and predicts only together with the others. "
+                f"Found a federation with them, with --set align=COLUMN --set predict={self.about.federation}."
+            )
+        table = read_table(data, (schema := schema_in(self.arrays)).numbers + schema.categories)
+        predicted = self.predictions(self.outputs(cells_of(table, schema), []))
+        kept = {table.names[table.place(name)]: table.as_written(name) for name in keep}
+        for name in kept.keys() & predicted.columns:
+            raise InputError(f"The result has its own column {name!r}. Rename the table's, or leave it out of --keep.")
+        return pl.DataFrame(kept | predicted.to_dict())
+
     def encode(self) -> bytes:
         arrays = {name: array.copy() for name, array in self.arrays.items()}
         return numpy.save(arrays, {_ABOUT: msgspec.json.encode(self.about).decode()})
@@ -71,10 +109,11 @@ class Part:
         """A person's first share is given ever after, so that nobody can average or subtract two of them."""
         fresh, model = method_of(self.about.job).share(self.arrays, cells), self.about.federation
         (path := self.path.with_suffix(".shares")).touch(0o600)
-        rows = ((model, person, State({"share": row}).encode()) for person, row in zip(ids, fresh, strict=True))
+        packed = (zlib.compress(State({"share": row}).encode(), 1) for row in fresh)
+        rows = ((model, person, row) for person, row in zip(ids, packed, strict=True))
         with closing(sqlite3.connect(path)) as db, db:
             db.execute(_GIVEN)
             db.executemany("INSERT OR IGNORE INTO shares_1 VALUES (?, ?, ?)", rows)
             query = "SELECT share FROM shares_1 WHERE model = ? AND person = ?"
             given = [db.execute(query, (model, person)).fetchone()[0] for person in ids]
-        return np.array([State.decode(row).arrays["share"] for row in given])
+        return np.array([State.decode(zlib.decompress(row)).arrays["share"] for row in given])

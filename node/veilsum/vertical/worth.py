@@ -49,12 +49,16 @@ def worths(outputs: Callable[[Sequence[Floats]], Floats], shares: Sequence[Float
 
 
 def quality(outputs: Floats, held: Side) -> dict[str, float]:
-    import torch
+    """As `quality_of` has it, without the seconds and memory that torch takes to load."""
+    if not held.schema.classes:
+        return {"rmse": math.sqrt(_losses(outputs, held).mean())}
+    found = {"accuracy": float((outputs.argmax(1) == held.targets).mean())}
+    if len(held.schema.classes) == len(np.unique(held.targets)) == 2:
+        from sklearn.metrics import average_precision_score, roc_auc_score  # slow to import
 
-    from veilsum.trainers.fitting import quality_of
-
-    targets = torch.tensor(held.targets)
-    return quality_of(torch.tensor(outputs), targets.long() if held.schema.classes else targets)
+        ranked = held.targets, outputs[:, 1] - outputs[:, 0]
+        found |= {"auc": float(roc_auc_score(*ranked)), "pr_auc": float(average_precision_score(*ranked))}
+    return found
 
 
 def outputs_alone(charter: Charter, rows: Side, held: Side) -> Floats:
