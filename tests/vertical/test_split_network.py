@@ -83,7 +83,7 @@ def test_the_label_holder_rebuilds_little_of_the_columns():
     trained = run(made_up(2000, 22, lambda x, _: x[:, :12].sum(1)), [names(0, 2), names(2, 22)])
     side, part = trained.sides[1], trained.parts[1]
     asked = [network.share(part, side.cells) for _ in range(3)]
-    assert rebuilt(trained.embeddings() + asked, side).mean() < 0.35
+    assert rebuilt(trained.embeddings() + asked, side).mean() < 0.3
     assert np.array_equal(asked[0], asked[2])
     assert np.array_equal(network.share(part, side.cells.take([7])), asked[0][[7]])
     assert len(np.unique(asked[0])) <= network.LEVELS

@@ -27,14 +27,16 @@ from veilsum_aggregator.jobs.survey import class_weights
 from veilsum_aggregator.model.state import Arrays, State
 from veilsum_aggregator.model.wire import MalformedError
 
-STEPS = 3  # of the bottoms
+STEPS, STEPS_AMONG_MORE = 3, 5  # of the bottoms. Two of them take longer to find what they tell only together.
 FEWEST_ROWS, MOST_WIDTH, MOST_TERMS, MOST_LR = 200, 512, 2000, 0.3
 MOST_EMBEDDED = 8  # numbers for a row
-LEVELS, LEVEL_GAP = 8, 0.6  # of each number in a prediction, whose spread is 1
-EMBEDDING_NOISE = 0.7  # in training
+LEVELS, LEVEL_GAP = 4, 1.0  # of each number in a prediction, whose spread is 1
+EMBEDDING_NOISE = 1.2  # in training
 GRADIENT_NOISE = 3.0  # on a sum, in units of the most that one row can add to it
 _ROWS_PER_FEATURE = 25  # so that the sums are far too few to solve for the rows
+_COLUMNS_PER_NUMBER = 3  # of an embedding
 _FARTHEST = 5.0  # in standard deviations
+_REACH = 2.5  # of an embedding, so that a rare row does not stand out of the noise
 _DAMPING = 0.2
 
 
@@ -92,11 +94,11 @@ def _learn_bottom(
 
     if not 0 < (wanted := fact_in(link.receive(HOLDER), "width", int)) <= MOST_EMBEDDED:
         raise MalformedError(f"it asks for embeddings of {wanted} numbers")
-    narrow = min(wanted, count, max(min(columns, inputs.shape[1]) // 2, 1))
+    narrow = min(wanted, count, max(min(columns, inputs.shape[1]) // _COLUMNS_PER_NUMBER, 1))
     weights = _normalised(draws.normal(size=(count, narrow)) * np.sqrt(variances[-count:, None]), features)
-    for step in range(STEPS):
+    for step in range(_steps(link)):
         noise = EMBEDDING_NOISE * secret_normals(link, f"embeddings {step}", len(shared), narrow)
-        _send_embeddings(link, (features @ weights).clip(-_FARTHEST / 2, _FARTHEST / 2) + noise)
+        _send_embeddings(link, ((features @ weights).clip(-_REACH, _REACH) + noise).clip(-_FARTHEST, _FARTHEST))
         sums = encrypted.sums_in(message := link.receive(HOLDER), narrow)
         if not np.abs(rates := array_in(message, "rates", np.float64, narrow, narrow)).max() < 1e12:
             raise MalformedError("its rates are too large")
@@ -120,7 +122,7 @@ def _learn_top(
         link.send(party, lambda: State(facts={"width": min(max(classes - 1, 3), MOST_EMBEDDED)}))
     features = [EncryptedFeatures(link.receive(party), rows) for party in others(link)]
     widths: list[int | None] = [None] * len(features)
-    for step in range(STEPS + 1):
+    for step in range(_steps(link) + 1):
         due = zip(others(link), widths, strict=True)
         theirs = [array_in(link.receive(party), "embeddings", np.float32, rows, size) for party, size in due]
         if not all(0 < array.shape[1] <= MOST_EMBEDDED for array in theirs):
@@ -128,11 +130,15 @@ def _learn_top(
         widths = [array.shape[1] for array in theirs]
         examples = Examples(own, _joined(theirs), targets, weights)
         top = Top.fresh(draws, examples, width).fitted(draws, examples, charter)
-        if step < STEPS:
+        if step < _steps(link):
             gradients = np.hsplit(top.backward(examples)[1], np.cumsum(np.array(widths))[:-1])
             for party, encrypted, gradient in zip(others(link), features, gradients, strict=True):
                 _send_step(link, party, f"step {step} of {party}", encrypted, gradient[: encrypted.rows])
     return {**top.layers, "widths": np.array(widths, np.int64)}
+
+
+def _steps(link: Link) -> int:
+    return STEPS if link.parties == 2 else STEPS_AMONG_MORE
 
 
 def _send_step(link: Link, party: int, name: str, features: EncryptedFeatures, gradients: Floats) -> None:
@@ -154,7 +160,7 @@ def _send_embeddings(link: Link, embeddings: Floats) -> None:
 
 
 def _joined(embeddings: Sequence[Floats]) -> Floats:
-    if not (np.abs(joined := np.hstack(embeddings, dtype=np.float64)) <= 2 * _FARTHEST).all():
+    if not (np.abs(joined := np.hstack(embeddings, dtype=np.float64)) <= _FARTHEST).all():
         raise MalformedError("the embeddings are out of range")
     return joined
 
