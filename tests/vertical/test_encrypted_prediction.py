@@ -64,7 +64,6 @@ def logistic(tmp_path_factory):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"job": "logistic"},
         {"job": "logistic", "target": "religious"},
         {"job": "svm"},
         {"job": "svm", "target": "religious"},

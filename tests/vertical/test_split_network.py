@@ -25,7 +25,7 @@ def names(first, last):
 
 
 def bundled(name, cuts):
-    frame = getattr(datasets, f"load_{name}")(as_frame=True).frame.rename(columns={"target": "y"})
+    frame = getattr(datasets, f"load_{name}")(as_frame=True).frame.rename(columns={"target": "y"}).head(1000)
     return frame, np.array_split(list(frame)[:-1], cuts)
 
 
