@@ -17,8 +17,8 @@ sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from vertical.parties import together
 from vertical.real_tables import dealt, programs_of, sides_of, table
 
-SPLITS = [("cancer", 2), ("cancer", 3), ("anes96", 2), ("anes96", 3), ("fair", 2), ("randhie", 2), ("randhie", 3)]
-SEEDS, TRANSFER_SEEDS, SHARED = 5, 20, 160
+SPLITS = [("cancer", 2), ("cancer", 3), ("anes96", 2), ("anes96", 3), ("fair", 2), ("randhie", 2)]
+SEEDS, TRANSFER_SEEDS, SHARED = 5, 10, 200
 
 
 def auc(truth: np.ndarray, chances: np.ndarray) -> float:

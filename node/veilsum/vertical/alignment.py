@@ -99,5 +99,5 @@ def _library() -> Any:
     try:
         import private_set_intersection.python as psi
     except ImportError as error:
-        raise InputError("Aligning rows needs openmined.psi. Install the extra: veilsum[vertical].") from error
+        raise InputError("Aligning rows needs openmined.psi. Run: pip install 'veilsum[vertical]'") from error
     return psi
