@@ -14,7 +14,8 @@ from sklearn import datasets
 
 from benchmarks.running import print_head, print_row
 from veilsum.vertical import questions
-from vertical.boosted_trees import run
+from veilsum.vertical.padded_sums import WIDTH
+from vertical.boosted_trees import main_direction, run
 
 
 def made_up(rows: int, columns: int = 24) -> pd.DataFrame:
@@ -59,23 +60,25 @@ def accuracy() -> None:
 
 def costs() -> None:
     """The parties are threads of one process, with no chain or IPFS."""
-    print_head("Trained rows", "Parties", "Time", "Messages", "Sent")
+    print_head("Trained rows", "Parties", "CPU time of all", "Messages", "Sent")
     run(made_up(100), trees=1)  # compiles the loops
     for rows, parties in (5000, 2), (5000, 3), (20_000, 2), (20_000, 3):
-        frame, began = made_up(rows * 5 // 4), time.perf_counter()
-        links, seconds = run(frame, parties).links, time.perf_counter() - began
+        frame, began = made_up(rows * 5 // 4), time.process_time()
+        links, seconds = run(frame, parties).links, time.process_time() - began
         sizes = [len(message.encode()) for link in links for _, message in link.received]
         print_row(f"{rows:,}", parties, f"{seconds:.1f} s", len(sizes), f"{sum(sizes) / 1e6:.0f} MB")
 
 
 def leaks() -> None:
     bins = "Bins found: by answers", "With surveys", "With exact surveys"
-    print_head("Table", "Questions", *bins, "Order found", "Labels' AUC: by slopes", "Unpadded", "By questions")
+    labels = "Labels' AUC: by slopes", "Unpadded", "By questions", "By own columns, unasked"
+    print_head("Table", "Questions", *bins, "Order found", *labels)
     for name, frame in list(tables().items())[:6]:
         own = run(frame)
         with mock.patch.object(questions, "noise_for", return_value=0.0):
             exact = run(frame).bins_found()[1]
-        guesses = own.padded()[:, :8].sum(1), own.surveys[0][:, :8].sum(1), own.guess_from_questions()
+        slopes = (vectors[:, :WIDTH].sum(1) for vectors in (own.padded(), own.surveys[0]))
+        guesses = *slopes, own.guess_from_questions(), main_direction(own.own_bins())
         figures = *own.bins_found(), exact, np.mean(list(own.orders_found())), *map(own.labels_found, guesses)
         print_row(name, own.answers().shape[1], *(f"{figure:.2f}" for figure in figures))
 

@@ -36,6 +36,10 @@ def run(frame, parties=2, seed=0, secrets="", **keys):
     return Run(frame, charter, sides, kept, held_out, programs, *together(programs))
 
 
+def main_direction(values):
+    return np.linalg.svd(values - values.mean(0), full_matrices=False)[0][:, 0]
+
+
 @dataclass
 class Run:
     frame: object
@@ -147,8 +151,7 @@ class Run:
     def guess_from_questions(self):
         """Party 1's scores for the labels: the main direction of its answers to the first survey that asked any."""
         first = next(len(own) for own in self.received(1, "questions") if len(own))
-        answers = self.shares(self.kept)[0][:, :first]
-        return np.linalg.svd(answers - answers.mean(0), full_matrices=False)[0][:, 0]
+        return main_direction(self.shares(self.kept)[0][:, :first])
 
     def own_bins(self):
         return Trees(self.parts[1]).binned(self.sides[1].cells.take(self.kept))

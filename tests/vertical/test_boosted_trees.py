@@ -134,6 +134,12 @@ def test_the_questions_are_the_same_if_the_labels_are_swapped(monkeypatch):
     assert np.array_equal(one, other)
 
 
+def test_questions_show_labels_only_as_far_as_a_partys_own_columns_predict_them(small):
+    assert small.labels_found(small.guess_from_questions()) > 0.7  # the leak that the manual states
+    unrelated = run(small.frame.assign(y=(small.frame.a > 0.1) * 1), trees=3, bins=4)
+    assert unrelated.labels_found(unrelated.guess_from_questions()) < 0.6
+
+
 def test_the_summed_pads_confirm_no_guess_at_bins_and_show_no_noise(monkeypatch):
     bins = np.arange(40)[:, None] % 4
 
