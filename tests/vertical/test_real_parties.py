@@ -3,6 +3,7 @@
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import wait
 from contextlib import ExitStack, closing
 
 import polars as pl
@@ -14,6 +15,7 @@ from veilsum.errors import InputError, RunError
 from veilsum.member.home import Home
 from veilsum.member.membership import Membership
 from veilsum.testnet.local import local_testnet
+from veilsum.vertical.course import Training
 from vertical.customers import SETTINGS, tables
 
 REWARD_WEI = 10**17
@@ -121,3 +123,20 @@ def test_too_small_an_overlap_ends_the_run_for_all_with_the_reason_and_frees_the
     assert (report.ok, report.ending, "share 0 ids" in report.vertical.halted) == (True, "stalled", True)
     net.advance_to(Membership.find(Home.at(members[0].home), None).follow(None).ledger.ended_at + 2)
     assert [api.withdraw(**member.signing).amount_wei // REWARD_WEI for member in members] == [11, 10]
+
+
+@pytest.mark.parametrize("leaves", [True, False])
+def test_nobody_waits_for_ever_for_a_party_that_has_crashed(net, tmp_path, monkeypatch, leaves):
+    align, members = Training.align, make_members(tmp_path, 2, net)
+    monkeypatch.setattr(Training, "align", lambda course, link: 1 / 0 if link.me else align(course, link))
+    _, (waiting, crashed) = together(net, members, tables()[:2], tmp_path / "invitation", **SETTINGS, step_s=10)
+    assert isinstance(crashed.exception(120), ZeroDivisionError)
+    if leaves:
+        api.leave(**members[1].signing)
+    follower = Membership.find(Home.at(members[0].home), None).follow(None)
+    while not (leaves or waiting.done()):
+        follower.sync()
+        net.advance_to(max(follower.ledger.deadline + 1, follower.federation.rpc.block("latest").timestamp + 1))
+        wait([waiting], 0.3)
+    with pytest.raises(RunError, match="has left" if leaves else "missed the deadline"):
+        waiting.result(120)

@@ -21,6 +21,7 @@ from veilsum.vertical import course, regression
 from veilsum.vertical.part import About, Part
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.round import billing
+from veilsum_aggregator.round.exchange import Exchange
 from vertical.customers import SETTINGS, tables
 
 REWARD_WEI = 10**17
@@ -114,6 +115,16 @@ def test_parties_whose_transcripts_differ_are_not_paid(simulate, monkeypatch, tm
         simulate()
     report = api.audit(tmp_path / "run")
     assert (report.ok, report.finalised_rounds, report.void_rounds) == (True, 0, 1)
+
+
+def test_the_audit_finds_seats_that_pay_for_transcripts_that_differ(simulate, monkeypatch):
+    head_of = desk.head_of
+    with monkeypatch.context() as forged:
+        forged.setattr(desk, "head_of", lambda letters, *way: head_of(letters[:-1], *way))
+        forged.setattr(Exchange, "_disagreement", lambda exchange: None)
+        simulation = simulate()
+    [finding] = api.audit(simulation.out).findings
+    assert (finding.blame, "different transcripts" in finding.evidence["halted"]) == ("quorum", True)
 
 
 def test_a_message_is_sealed_to_its_addressee_and_a_malformed_one_stops_all(simulate, monkeypatch):

@@ -134,6 +134,10 @@ def _follow(auditor: Auditor) -> None:
 
 
 def _identify(file: "ModelFile", auditor: Auditor, report: AuditReport) -> None:
+    if report.vertical:
+        raise InputError(
+            "The parts of a vertical model never leave their parties, so no record names one. Omit --model."
+        )
     if file.chain_round is not None:
         report.model = provenance_of(auditor, file.chain_round)
         return

@@ -17,9 +17,11 @@ from veilsum.member.granting import grant_to, read_code
 from veilsum.member.home import Home, parse_address
 from veilsum.member.membership import Membership
 from veilsum.member.status import Status, status_of
+from veilsum.peer.party import abandoning
 from veilsum.runtime import motions
 from veilsum.runtime.retraining import vote_to_retrain
 from veilsum_aggregator.model.events import NOBODY, Entry, MotionKind, Step, Withdrawn
+from veilsum_aggregator.model.messages import Topic
 from veilsum_aggregator.round.bureau import MIN_ANSWERERS
 
 MotionName = Literal["admit", "admit-validator", "remove", "grant", "extend", "retrain", "pause", "resume", "end"]
@@ -151,6 +153,12 @@ def leave(*, password: str, **where: Unpack[Where]) -> int:
     if not (member and member.active):
         raise InputError(f"{account.address} is not a member, so it cannot leave. See `veilsum status`.")
     follower.federation.transact(account, "resign")
+    follower.sync()
+    ledger = follower.ledger
+    # Without this seat's signature, the other parties could only wait for the deadline.
+    if ledger.exchange and ledger.exchange.halt and ledger.round and account.address.lower() in ledger.seats:
+        said = ledger.round.number, Topic.ABANDON, *abandoning(ledger.round)
+        follower.federation.transact(account, "post", [follower.federation.domain.sign(account, *said)])
     return follower.ledger.terms.unbonding_s
 
 

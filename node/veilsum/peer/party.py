@@ -10,6 +10,7 @@ from veilsum_aggregator.model.events import Step
 from veilsum_aggregator.model.messages import Topic, VoidReason
 from veilsum_aggregator.round.billing import Dividend, signers_in
 from veilsum_aggregator.round.exchange import Exchange
+from veilsum_aggregator.round.ledger import Round
 from veilsum_aggregator.round.statements import statement_inputs
 
 _RETRY_S = 2
@@ -38,8 +39,13 @@ class Party(Speaker):
 
     def _abandon(self) -> Iterator[Action]:
         """That ends the federation, which allows no stall."""
-        reason = bytes([VoidReason.HALTED])
-        inputs = statement_inputs(self.round.inputs, Topic.ABANDON, reason)
+        inputs, reason = abandoning(self.round)
         yield from self._say(Topic.ABANDON, inputs, partial(work.endorse, reason))
         signers = signers_in(self.round, Topic.ABANDON, inputs, reason)
         yield from self._hand_in(signers, Topic.ABANDON, "abandon", inputs, reason[0])
+
+
+def abandoning(round_: Round) -> tuple[bytes, bytes]:
+    """The inputs and the body that a seat signs once the exchange has halted."""
+    reason = bytes([VoidReason.HALTED])
+    return statement_inputs(round_.inputs, Topic.ABANDON, reason), reason
