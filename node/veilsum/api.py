@@ -20,6 +20,7 @@ from veilsum.commands.audit import audit
 from veilsum.commands.compare import compare
 from veilsum.commands.create import Founded, Quote, create
 from veilsum.commands.dashboard import dashboard
+from veilsum.commands.encrypted import encrypted_answer, encrypted_ask, encrypted_form, encrypted_read
 from veilsum.commands.export import export
 from veilsum.commands.forget import Forgetting, forget
 from veilsum.commands.governing import Deposit, Withdrawal, fund, leave, start, status, vote, withdraw
@@ -40,12 +41,14 @@ from veilsum.simulation.probes.catalogue import CanaryAudit, Leak, ProbeReport
 from veilsum.simulation.results import PeerReport, RoundReport, Simulation
 from veilsum.tables.fit import Coefficient, Fit
 from veilsum.tables.summary import Summary
+from veilsum.trainers.encrypted.owner import Agreement
 from veilsum.trainers.gain import Gain
 from veilsum_aggregator.jobs.evaluation import Evaluation
 
 __all__ = [
     "Abandoned",
     "Account",
+    "Agreement",
     "Archived",
     "Asked",
     "AuditReport",
@@ -93,6 +96,10 @@ __all__ = [
     "compare",
     "create",
     "dashboard",
+    "encrypted_answer",
+    "encrypted_ask",
+    "encrypted_form",
+    "encrypted_read",
     "estimator",
     "export",
     "forget",

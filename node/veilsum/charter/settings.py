@@ -146,6 +146,7 @@ class Charter(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_k
     bins: Annotated[int, _whole(2, 256)] = 64
     min_weight: Annotated[float, Meta(ge=1e-3, le=1e12, description="a number from 0.001 to 1e12")] | None = None
     overlap: _Switch = True
+    show_order: _Switch = False
     clusters: Annotated[int, _whole(2, 1000)] = 8
     starts: Annotated[int, _whole(1, 100)] = 10
     group_by: _Names = ()

@@ -16,11 +16,15 @@ _ANY = (
 )
 _TRAINING = ("job", "target", "classes", "ignore", "numbers", "categories")
 _REGRESSION = {"ridge": 1.0, "rounds": 60}
+_TREES = {"trees": 50, "depth": 4, "bins": 32, "lr": 0.3, "ridge": 1.0}
+_ORDER_SHOWN = (
+    "The splits show the founder how each of the others' columns orders the people, though not its name or values."
+)
 # The keys that each job reads, with their defaults.
 _JOBS: Mapping[str, Mapping[str, object]] = {
     "linear": {**_REGRESSION, "classes": ("none",)},
     "logistic": {**_REGRESSION, "balanced": False},
-    "boosting": {"trees": 50, "depth": 4, "bins": 32, "lr": 0.3, "ridge": 1.0, "min_weight": None, "balanced": False},
+    "boosting": {**_TREES, "min_weight": None, "balanced": False, "show_order": False},
     "train": {"model": "mlp:32", "epochs": 10, "batch_size": 256, "lr": 0.01, "balanced": False},
     "transfer": {"ridge": 1.0},
 }
@@ -35,10 +39,10 @@ _WHY_NOT = {
 
 
 def require_no_vertical_keys(charter: Charter) -> None:
-    if charter.predict or charter.job == "transfer":
+    given = {"predict": charter.predict, "job=transfer": charter.job == "transfer", "show_order": charter.show_order}
+    for key in filter(given.get, given):
         raise InputError(
-            f"{'predict' if charter.predict else 'job=transfer'} is for parties with different columns. "
-            "Name the column of their ids with --set align=COLUMN."
+            f"{key} is for parties with different columns. Name the column of their ids with --set align=COLUMN."
         )
 
 
@@ -65,6 +69,8 @@ def for_vertical(charter: Charter, given: Collection[str], members: int | None) 
         raise InputError(f"{charter.align!r} cannot be both the ids and the target. Change align or target.")
     if charter.job == "boosting" and "lr" in given and charter.lr > 1:
         raise InputError(f"With lr={charter.lr:g}, each tree would overshoot. Make it 1 or less.")
+    if charter.job == "boosting" and not charter.show_order:
+        raise InputError(f"{_ORDER_SHOWN} Accept that with --set show_order=true, or use job=logistic or job=train.")
     defaults = {key: value for key, value in {**_DEFAULTS, **own}.items() if key not in given}
     return msgspec.structs.replace(charter, rule="none", max_stalls=1, **defaults)
 
@@ -77,5 +83,5 @@ def promise_to_parties(charter: Charter) -> str:
     )
     return (
         "Each message is readable only by its addressee. The parties learn which of their ids they share, and are "
-        f"trusted to follow the protocol. {gets} Every party must stay to the end."
+        f"trusted to follow the protocol. {gets} Every party must stay to the end.{f' {_ORDER_SHOWN}' * charter.show_order}"
     )

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from veilsum.cli import findings, printing
+from veilsum.cli.encrypted import encrypted as encrypted
 from veilsum.cli.queries import lending_line, typed_person
 from veilsum.cli.terminal import agrees, password, report, say, start_logging, stdout_to_stderr
 

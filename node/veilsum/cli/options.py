@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import NoReturn
 
+from veilsum.cli.encrypted import encrypted_options
 from veilsum.errors import InputError
 
 _Add = Callable[..., object]
@@ -38,6 +39,7 @@ def parser() -> argparse.ArgumentParser:
         "archive": "copy a federation's history and blobs into a folder that audits offline",
         "export": "write a federation's latest model as safetensors, or its trees for XGBoost",
         "predict": "score a table with an exported model",
+        "encrypted": "score a table with another's model, which sees neither the rows nor the predictions",
         "coefficients": "show an exported regression's coefficients, standard errors and p-values",
         "summary": "show an exported result's statistics, frequencies, centres or most useful columns",
         "keys": "make or import this member's key, or show its address",
@@ -66,6 +68,7 @@ def parser() -> argparse.ArgumentParser:
     _founding_options(add)
     _learning_options(add)
     _using_options(add)
+    encrypted_options(commands.choices["encrypted"])
     _querying_options(add)
     _running_options(add)
     _auditing_options(add)
@@ -253,7 +256,7 @@ def _shared_options(add: dict[str, _Add]) -> None:
         add[name]("--ipfs", metavar="MULTIADDR", help="the API of a Kubo that you run (default: one is started)")
     for name in _SIGNING:
         add[name]("--password-file", metavar="FILE", help="default: VEILSUM_PASSWORD, or else a prompt")
-    for name in add.keys() - {*_SIMULATING, *_USING}:
+    for name in add.keys() - {*_SIMULATING, *_USING, "encrypted"}:
         add[name]("--home", metavar="DIR", help="this member's folder (default: VEILSUM_HOME, or your data folder)")
     for name in (*_SIMULATING, "audit", "status", "query", "create", "archive", "coefficients", "summary"):
         add[name]("--json", action="store_true", help="print the result as one JSON object")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from veilsum.commands.outputs import replacing, require_writable
-from veilsum.commands.predict import _require_other, _write_csv
+from veilsum.commands.predict import require_other, write_csv
 from veilsum.errors import InputError
 from veilsum.trainers.encrypted import client
 from veilsum.trainers.encrypted.owner import Agreement, Served
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def encrypted_form(model: str | Path, table: str | Path | None = None, *, output: str | Path) -> Agreement | None:
     """For the owner: writes what a client needs, which has no weights. A network is first tried on the `table`."""
-    _require_other(Path(output), model, *filter(None, [table]))
+    require_other(Path(output), model, *filter(None, [table]))
     served = Served.of(Path(model))
     if served.form.kind == "mlp" and not table:
         raise InputError(
@@ -32,7 +32,7 @@ def encrypted_form(model: str | Path, table: str | Path | None = None, *, output
 
 def encrypted_ask(form: str | Path, table: str | Path, *, key: str | Path, output: str | Path) -> int:
     """For the client: writes a request, and the new `key` that alone reads its answer. Returns the number of rows."""
-    _require_other(Path(output), form, table)
+    require_other(Path(output), form, table)
     require_writable(key := Path(key), "--key")
     if key.exists() or key.resolve() == Path(output).resolve():
         raise InputError(f"{key} is taken, and each request has a key of its own. Give --key a new file.")
@@ -42,7 +42,7 @@ def encrypted_ask(form: str | Path, table: str | Path, *, key: str | Path, outpu
 
 def encrypted_answer(model: str | Path, request: str | Path, *, output: str | Path) -> int:
     """For the owner: writes the answer, which it cannot read itself. Returns the number of rows."""
-    _require_other(Path(output), model, request)
+    require_other(Path(output), model, request)
     with replacing(Path(output)) as staged:
         return Served.of(Path(model)).answer(Path(request), staged)
 
@@ -50,8 +50,8 @@ def encrypted_answer(model: str | Path, request: str | Path, *, output: str | Pa
 def encrypted_read(answer: str | Path, *, key: str | Path, output: str | Path | None = None) -> "polars.DataFrame":
     """For the client: what `predict` gives, and each row's `error`. With `output`, it is also written as CSV."""
     if output:
-        _require_other(Path(output), answer, key)
+        require_other(Path(output), answer, key)
     predicted = client.read(Path(answer), Path(key))
     if output:
-        _write_csv(predicted, Path(output))
+        write_csv(predicted, Path(output))
     return predicted

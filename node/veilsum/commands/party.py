@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from veilsum.charter.settings import Charter
-from veilsum.commands.predict import _write_csv
+from veilsum.commands.predict import write_csv
 from veilsum.errors import InputError, RunError
 from veilsum.member.home import write_private
 from veilsum.member.membership import Membership
@@ -45,7 +45,7 @@ def own_course(
         people, write = people_to_train(charter, table, has_labels=has_labels), partial(write_private, replace=True)
         return Training(charter, people, folder.name, folder / PART_FILE, write)
     own = Part.read(part or folder.with_name(charter.predict) / PART_FILE)
-    return prediction_of(charter, table, own, partial(_write_csv, output=folder / _PREDICTIONS), has_labels=has_labels)
+    return prediction_of(charter, table, own, partial(write_csv, output=folder / _PREDICTIONS), has_labels=has_labels)
 
 
 @contextmanager

@@ -24,12 +24,16 @@ def predict(
     With `output`, it is also written as CSV.
     """
     from veilsum.trainers import prediction
+    from veilsum.vertical.part import Part
 
     if output:
-        _require_other(Path(output), model, table)
-    predicted = prediction.predict(Path(model), Path(table), keep)
+        require_other(Path(output), model, table)
+    if Part.is_in(Path(model)):
+        predicted = Part.read(Path(model)).predict_alone(Path(table), keep)
+    else:
+        predicted = prediction.predict(Path(model), Path(table), keep)
     if output:
-        _write_csv(predicted, Path(output))
+        write_csv(predicted, Path(output))
     return predicted
 
 
@@ -41,13 +45,13 @@ def coefficients(model: str | Path, *, output: str | Path | None = None) -> Fit:
     from veilsum.trainers.prediction import result_in
 
     if output:
-        _require_other(Path(output), model)
+        require_other(Path(output), model)
     with result_in(Path(model)) as result:
         if not isinstance(result, Regression):
             raise InputError(f"{model} is not a regression. `veilsum summary` shows what job={result.kind} found.")
         fit = result.fit()
     if output:
-        _write_csv(polars.DataFrame(msgspec.to_builtins(fit.coefficients), infer_schema_length=None), Path(output))
+        write_csv(polars.DataFrame(msgspec.to_builtins(fit.coefficients), infer_schema_length=None), Path(output))
     return fit
 
 
@@ -65,7 +69,7 @@ def summary(model: str | Path, *, output: str | Path | None = None) -> Summary:
         if not name.isalpha():
             raise InputError(f"{model} has a table named {name[:40]!r}, which no job gives. Export it again.")
         (folder := Path(output or "")).mkdir(parents=True, exist_ok=True)
-        _write_csv(polars.DataFrame(rows, infer_schema_length=None), folder / f"{name}.csv")
+        write_csv(polars.DataFrame(rows, infer_schema_length=None), folder / f"{name}.csv")
     return found
 
 
@@ -86,13 +90,13 @@ def predict_smoothed(
     return smoothed_votes(model, inputs, noise, copies, seed)
 
 
-def _require_other(output: Path, *inputs: str | Path) -> None:
+def require_other(output: Path, *inputs: str | Path) -> None:
     require_writable(output, "-o")
     if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
         raise InputError(f"{output} is what this command reads. Give -o another file.")
 
 
-def _write_csv(frame: "polars.DataFrame", output: Path) -> None:
+def write_csv(frame: "polars.DataFrame", output: Path) -> None:
     import polars
 
     from veilsum.audit.sheet import inert

@@ -14,7 +14,7 @@ from veilsum.errors import InputError
 from veilsum.tables.features import Cells, cells_of, require_room
 from veilsum.tables.model import TableModel
 from veilsum.tables.models import model_in
-from veilsum.tables.reading import read_table
+from veilsum.tables.reading import Table, read_table
 from veilsum.tables.regression import Regression
 from veilsum.tables.schema import SCHEMA, Schema, schema_in
 from veilsum_aggregator.encoding.wide import Floats
@@ -28,40 +28,48 @@ _log = logging.getLogger(__name__)
 
 def predict(model: Path, data: Path, keep: Sequence[str] = ()) -> pl.DataFrame:
     """The file needs no target column."""
-    schema = schema_in(arrays := _arrays_in(model))
-    table, result = read_table(data, [*schema.numbers, *schema.categories]), model_in(arrays)
+    schema, result = schema_in(arrays := arrays_in(model)), model_in(arrays)
+    table = read_table(data, [*schema.numbers, *schema.categories])
     if result is None:
         require_room(table, schema)
-    kept, cells = {table.names[table.place(name)]: table.as_written(name) for name in keep}, cells_of(table, schema)
-    with _blaming(model):
+    cells = cells_of(table, schema)
+    with blaming_model(model):
         outputs = _by_network(arrays, schema, cells) if result is None else _by_sums(result, cells)
-    columns = {"prediction": pl.Series(outputs[:, 0] if schema.target else outputs.argmax(1))}
-    if schema.classes:
-        columns = {"prediction": pl.Series(schema.classes).gather(outputs.argmax(1))}
-        label, scores = ("score", outputs) if result and result.kind == "svm" else ("p", softmax(outputs, axis=1))
-        columns |= {f"{label}({name})": pl.Series(own) for name, own in zip(schema.classes, scores.T, strict=True)}
-    for name in kept.keys() & columns.keys():
+    return beside(table, keep, frame_of(schema, outputs, are_odds=not result or result.kind != "svm"))
+
+
+def frame_of(schema: Schema, outputs: Floats, *, are_odds: bool = True) -> pl.DataFrame:
+    if not schema.classes:
+        return pl.DataFrame({"prediction": outputs[:, 0] if schema.target else outputs.argmax(1)})
+    label, scores = ("p", softmax(outputs, axis=1)) if are_odds else ("score", outputs)
+    columns = {f"{label}({name})": own for name, own in zip(schema.classes, scores.T, strict=True)}
+    return pl.DataFrame({"prediction": pl.Series(schema.classes).gather(outputs.argmax(1)), **columns})
+
+
+def beside(table: Table, keep: Sequence[str], predicted: pl.DataFrame) -> pl.DataFrame:
+    kept = {table.names[table.place(name)]: table.as_written(name) for name in keep}
+    for name in kept.keys() & predicted.columns:
         raise InputError(f"The result has its own column {name!r}. Rename the table's, or leave it out of --keep.")
-    return pl.DataFrame(kept | columns)
+    return pl.DataFrame(kept | predicted.to_dict())
 
 
 @contextmanager
 def result_in(model: Path) -> Iterator[TableModel]:
-    with _blaming(model):
-        if (result := model_in(_arrays_in(model))) is None:
+    with blaming_model(model):
+        if (result := model_in(arrays_in(model))) is None:
             raise InputError(f"{model} is no result of a job that sums over a table's rows, such as job=logistic.")
         yield result
 
 
 @contextmanager
-def _blaming(model: Path) -> Iterator[None]:
+def blaming_model(model: Path) -> Iterator[None]:
     try:
         yield
     except (LookupError, ValueError, TypeError, RuntimeError, MalformedError) as error:
         raise InputError(f"The tensors of {model} do not fit together ({str(error)[:80]}). Export it again.") from error
 
 
-def _arrays_in(model: Path) -> Arrays:
+def arrays_in(model: Path) -> Arrays:
     """None of them, unless it is a table's."""
     try:
         with safe_open(model, "numpy") as file:

@@ -13,12 +13,12 @@ import msgspec
 import numpy as np
 import polars as pl
 from safetensors import SafetensorError, numpy, safe_open
-from scipy.special import softmax
 
 from veilsum.errors import InputError
 from veilsum.tables.features import Cells, cells_of
 from veilsum.tables.reading import read_table
 from veilsum.tables.schema import schema_in
+from veilsum.trainers.prediction import beside, frame_of
 from veilsum.vertical.side import Method
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.model.state import Arrays, State
@@ -39,8 +39,8 @@ _GIVEN = "CREATE TABLE IF NOT EXISTS shares_1 (model TEXT, person TEXT, share BL
 def method_of(job: str) -> Method:
     try:
         return cast(Method, import_module(f"veilsum.vertical.{_MODULES[job]}"))
-    except (KeyError, ModuleNotFoundError) as error:
-        raise InputError(f"This installation cannot run job={job} with align: {error}. Choose another job.") from error
+    except KeyError as error:
+        raise InputError(f"This release cannot run job={job} with align. Upgrade Veilsum.") from error
 
 
 class About(msgspec.Struct, frozen=True):
@@ -82,10 +82,7 @@ class Part:
         return outputs
 
     def predictions(self, outputs: Floats) -> pl.DataFrame:
-        if not (classes := schema_in(self.arrays).classes):
-            return pl.DataFrame({"prediction": outputs[:, 0]})
-        chances = {f"p({name})": own for name, own in zip(classes, softmax(outputs, axis=1).T, strict=True)}
-        return pl.DataFrame({"prediction": pl.Series(classes).gather(outputs.argmax(1)), **chances})
+        return frame_of(schema_in(self.arrays), outputs)
 
     def predict_alone(self, data: Path, keep: Sequence[str] = ()) -> pl.DataFrame:
         """As `veilsum predict` does with a whole model, which only a part from job=transfer is."""
@@ -95,11 +92,7 @@ class Part:
                 f"Found a federation with them, with --set align=COLUMN --set predict={self.about.federation}."
             )
         table = read_table(data, (schema := schema_in(self.arrays)).numbers + schema.categories)
-        predicted = self.predictions(self.outputs(cells_of(table, schema), []))
-        kept = {table.names[table.place(name)]: table.as_written(name) for name in keep}
-        for name in kept.keys() & predicted.columns:
-            raise InputError(f"The result has its own column {name!r}. Rename the table's, or leave it out of --keep.")
-        return pl.DataFrame(kept | predicted.to_dict())
+        return beside(table, keep, self.predictions(self.outputs(cells_of(table, schema), [])))
 
     def encode(self) -> bytes:
         arrays = {name: array.copy() for name, array in self.arrays.items()}

@@ -22,7 +22,7 @@ from veilsum.trainers.encrypted import files
 from veilsum.trainers.encrypted.circuit import Circuit
 from veilsum.trainers.encrypted.ckks import Size, normals, scheme_of
 from veilsum.trainers.encrypted.form import MOST_INPUTS, Form
-from veilsum.trainers.prediction import _arrays_in, _blaming
+from veilsum.trainers.prediction import arrays_in, blaming_model
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.jobs.regression import coefficients_in
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS
@@ -56,8 +56,8 @@ class Served:
 
     @classmethod
     def of(cls, path: Path) -> "Served":
-        schema = schema_in(arrays := _arrays_in(path))
-        with _blaming(path):
+        schema = schema_in(arrays := arrays_in(path))
+        with blaming_model(path):
             kind: Any
             if isinstance(result := model_in(arrays), Regression):
                 own, kind = result.terms, "svm" if result.kind == "svm" else "regression"
