@@ -163,7 +163,7 @@ def test_the_label_holder_cannot_solve_all_steps_totals_for_a_column():
     theirs = np.column_stack([X[:, TERMS : 2 * TERMS], np.ones(ROWS)])
     weights = [np.linalg.lstsq(theirs, own[-1])[0][0] for own in calls[1]]
     totals = [own[-1] for own in watched(run, 0, products.KeyHolder, "own_totals")]
-    labels = RELATED + regression._BLUR * products.secret_normals(run.links[0], "blur of the targets", ROWS)
+    labels = RELATED + regression._BLUR * regression.secret_normals(run.links[0], "blur of the targets", ROWS)
     without = [expit(own - weight * secret) for own, weight in zip(scores, weights, strict=True)]
     equations = np.vstack([columns.T * (expit(logit(own) + w) - own) for own, w in zip(without, weights, strict=True)])
     seen = np.concatenate([own - columns.T @ (base - labels) for own, base in zip(totals, without, strict=True)])

@@ -60,7 +60,7 @@ def test_three_parties_beat_the_label_holder_and_noise_earns_nothing(paths, tmp_
     assert [Part.read(path).about.party for path in sorted((out / "parts").glob("*.safetensors"))] == [0, 1, 2]
     assert api.audit(out, keyless=True).ok
     with pytest.raises(InputError, match="only together with the others"):
-        Part.read(out / "parts" / "party-0.safetensors").predict_alone(Path(paths[0]))
+        api.predict(out / "parts" / "party-0.safetensors", paths[0])
 
     known = {blob.sha256.hex() for blob in RunRecord.at(out, None).ledger().exchange.indexes}
     message = max(
@@ -75,10 +75,10 @@ def test_a_split_table_gives_the_party_without_labels_a_model_of_its_own(tmp_pat
     simulation = api.simulate(settings={"job": "transfer"}, **options)
     assert (simulation.audit.ok, len(simulation.peers), simulation.vertical.shared_rows) == (True, 2, 100)
     assert simulation.transferred["auc"] > 0.9
-    part = Part.read(Path(simulation.parts, "party-1.safetensors"))
+    part = Path(simulation.parts, "party-1.safetensors")
     built_in = datasets.load_table("breast-cancer")
     pl.DataFrame(built_in.features, built_in.columns).write_csv(tmp_path / "rows.csv")
-    predicted = part.predict_alone(tmp_path / "rows.csv")["prediction"].cast(int).to_numpy()
+    predicted = api.predict(part, tmp_path / "rows.csv")["prediction"].cast(int).to_numpy()
     assert (predicted == built_in.targets).mean() > 0.85
 
 
@@ -160,6 +160,7 @@ def test_a_person_always_gets_the_same_share(tmp_path, monkeypatch):
         ({"settings": {"job": "logistic"}, "data": "diabetes"}, "is a quantity"),
         ({"data": "iris", "peers": 5}, "4 columns"),
         ({"settings": {"job": "transfer"}, "peers": 3}, "for two members"),
+        ({"settings": {"job": "boosting"}}, "show_order=true"),
         ({"peers": 17}, "up to 16"),
         ({"attacks": ["ipm:1"], "peers": 6}, "no --attack"),
     ],

@@ -17,9 +17,7 @@ _ANY = (
 _TRAINING = ("job", "target", "classes", "ignore", "numbers", "categories")
 _REGRESSION = {"ridge": 1.0, "rounds": 60}
 _TREES = {"trees": 50, "depth": 4, "bins": 32, "lr": 0.3, "ridge": 1.0}
-_ORDER_SHOWN = (
-    "The splits show the founder how each of the others' columns orders the people, though not its name or values."
-)
+_ORDER_SHOWN = "Splits show the founder how each of the others' columns orders people, though not its name or values."
 # The keys that each job reads, with their defaults.
 _JOBS: Mapping[str, Mapping[str, object]] = {
     "linear": {**_REGRESSION, "classes": ("none",)},
@@ -81,7 +79,8 @@ def promise_to_parties(charter: Charter) -> str:
         if charter.predict
         else "Each keeps its own part of the model. The founder has the labels, and the others are paid on its word."
     )
+    gets += f" {_ORDER_SHOWN}" * charter.show_order
     return (
         "Each message is readable only by its addressee. The parties learn which of their ids they share, and are "
-        f"trusted to follow the protocol. {gets} Every party must stay to the end.{f' {_ORDER_SHOWN}' * charter.show_order}"
+        f"trusted to follow the protocol. {gets} Every party must stay to the end."
     )

@@ -46,7 +46,7 @@ def asked_id(text: str) -> str:
 def read_loans(path: Path, column: str, amount: str) -> list[tuple[str, int]]:
     """Each row's person, and its amount in millionths."""
     table = read_table(path, [column, amount])
-    return list(zip(_people(table, column), _amounts(table, amount), strict=True))
+    return list(zip(people_in(table, column), _amounts(table, amount), strict=True))
 
 
 def book_of(loans: list[tuple[str, int]], path: Path) -> Book:
@@ -65,7 +65,7 @@ def read_book(path: Path, column: str, amount: str) -> Book:
     return book_of(read_loans(path, column, amount), path)
 
 
-def _people(table: Table, column: str) -> list[str]:
+def people_in(table: Table, column: str) -> list[str]:
     written, texts, people = table.as_written(column), table.text(column), []
     if written.dtype.is_float() and (written.abs() >= (2**24 if written.dtype == pl.Float32 else 2**53)).any():
         raise InputError(f"The ids in the column {column!r} of {table.path} are rounded numbers. {_IDS_AS_TEXT}")

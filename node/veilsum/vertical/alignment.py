@@ -11,7 +11,7 @@ from typing import Any
 
 from veilsum.errors import InputError
 from veilsum.tables.reading import Table
-from veilsum.trainers.book import _people
+from veilsum.trainers.book import people_in
 from veilsum.vertical.link import HOLDER, Link, fact_in, others
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import Bytes32, MalformedError, digest
@@ -26,7 +26,7 @@ def ids_in(table: Table, column: str) -> list[str]:
     if (missing := table.text(column).is_null()).any():
         raise InputError(f"{table.cell(column, missing.arg_true()[0])}, which is no id. Fill it in, or remove the row.")
     rows: dict[str, int] = {}
-    for row, person in enumerate(_people(table, column)):
+    for row, person in enumerate(people_in(table, column)):
         if (first := rows.setdefault(person, row)) != row:
             raise InputError(
                 f"{table.cell(column, row)}, which is a duplicate id. {table.cell(column, first)}. "

@@ -7,8 +7,8 @@ anything. The mask comes in a fresh ciphertext, which also hides how the result 
 
 import numpy as np
 
-from veilsum.trainers.encrypted.ckks import Size, normals, scheme_of
-from veilsum.vertical.link import Link, fact_in
+from veilsum.trainers.encrypted.ckks import Size, scheme_of
+from veilsum.vertical.link import Link, fact_in, secret_normals
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
@@ -22,10 +22,6 @@ _LEAST = 1e-3  # of a gradient, since SEAL refuses a product with what it rounds
 
 def most_rows(features: int) -> int:
     return _MOST_CIPHERTEXTS * (SIZE.slots // features)
-
-
-def secret_normals(link: Link, name: str, rows: int, columns: int) -> Floats:
-    return normals(link.secret(name, 8 * rows * columns)).reshape(rows, columns)
 
 
 class Features:

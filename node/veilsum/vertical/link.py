@@ -4,6 +4,7 @@ After a crash the function runs again from its start, and is given what it recei
 deterministic, but for what it draws from `secret` or keeps with `keep`, and for what it only sends.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -11,6 +12,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from veilsum.trainers.encrypted.seal import normals
+from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
 
@@ -40,6 +43,10 @@ class Link(Protocol):
 
 def others(link: Link) -> list[int]:
     return [party for party in range(link.parties) if party != link.me]
+
+
+def secret_normals(link: Link, name: str, *shape: int) -> Floats:
+    return normals(link.secret(name, 8 * math.prod(shape))).reshape(shape)
 
 
 def array_in(message: State, name: str, dtype: type[np.generic], *shape: int | None) -> NDArray[Any]:

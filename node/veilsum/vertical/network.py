@@ -17,9 +17,9 @@ from veilsum.charter.settings import Charter
 from veilsum.errors import InputError
 from veilsum.tables.features import Cells, standardised
 from veilsum.tables.schema import schema_in
-from veilsum.vertical.blind_sums import MOST_FEATURES, EncryptedFeatures, Features, most_rows, secret_normals
+from veilsum.vertical.blind_sums import MOST_FEATURES, EncryptedFeatures, Features, most_rows
 from veilsum.vertical.layers import Examples, Top, biased, drawn
-from veilsum.vertical.link import HOLDER, Link, array_in, fact_in, others
+from veilsum.vertical.link import HOLDER, Link, array_in, fact_in, others, secret_normals
 from veilsum.vertical.side import Side, design_of
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.jobs.scaling import MEANS, SPREADS

@@ -6,20 +6,16 @@ is encrypted: the holder sends v + R, gets M (v + R) + S and some noise, and tak
 """
 
 import struct
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from functools import cache, partial
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
-from veilsum.errors import InputError
-from veilsum.vertical.link import HOLDER, Link, array_in, fact_in
+from veilsum.trainers.encrypted.seal import library, loaded, saved, uniforms
+from veilsum.vertical.link import HOLDER, Link, array_in, fact_in, secret_normals
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.model.plan import Integers
 from veilsum_aggregator.model.state import State
@@ -44,13 +40,13 @@ class Asker:
         blocks = -(-rows // _PACKED)
         pads = np.frombuffer(link.secret("pads", 4 * blocks * _DEGREE), "<u4").reshape(blocks, _DEGREE) % _RANGE
         self._pads = pads.reshape(-1, TURNS, WIDTH)[:rows]
-        with _scheme() as scheme:
-            key = scheme.loaded("SecretKey", link.keep("pads' key", scheme.new_key))
-            batches = (partial(scheme.encrypted, key, pads[at : at + _BATCH]) for at in range(0, blocks, _BATCH))
-            for make in map(cache, (partial(scheme.public_key, key), *batches)):
-                for party in bins:
-                    link.send(party, make)
-            self._masked = {party: scheme.decrypted(key, _received(link, party, own)) for party, own in bins.items()}
+        scheme = _Scheme()
+        key = scheme.loaded("SecretKey", link.keep("pads' key", scheme.new_key))
+        batches = (partial(scheme.encrypted, key, pads[at : at + _BATCH]) for at in range(0, blocks, _BATCH))
+        for make in map(cache, (partial(scheme.public_key, key), *batches)):
+            for party in bins:
+                link.send(party, make)
+        self._masked = {party: scheme.decrypted(key, _received(link, party, own)) for party, own in bins.items()}
 
     def totals(self, values: Floats) -> dict[int, Floats]:
         """From rows by WIDTH, each from -1 to 1, to each party's bins by WIDTH."""
@@ -73,28 +69,24 @@ class Adder:
         opening = link.receive(HOLDER)
         fact_in(opening, "version", Annotated[int, Meta(ge=_VERSION, le=_VERSION)])
         key, pads = fact_in(opening, "key", bytes), list(_received(link, HOLDER, -(-len(places) // _PACKED)))
-        with _scheme() as scheme:
-            # A mask covers the whole of a coefficient, as the holder could solve for M from a total's own noise.
-            masks = self._uniform("masks", bins, _DEGREE)
-            self._masks = np.rint(masks[:, -_PADS:] * _RANGE).astype(np.int64).reshape(bins, TURNS, WIDTH)
-            added = cache(lambda: scheme.added(key, pads, places, masks))
-            for at in range(0, bins, _BATCH):
-                link.send(HOLDER, partial(lambda at: State(facts={"ciphertexts": added()[at : at + _BATCH]}), at))
+        scheme = _Scheme()
+        # A mask covers the whole of a coefficient, as the holder could solve for M from a total's own noise.
+        masks = uniforms(link.secret("masks", 8 * bins * _DEGREE)).reshape(bins, _DEGREE)
+        self._masks = np.rint(masks[:, -_PADS:] * _RANGE).astype(np.int64).reshape(bins, TURNS, WIDTH)
+        added = cache(lambda: scheme.added(key, pads, places, masks))
+        for at in range(0, bins, _BATCH):
+            link.send(HOLDER, partial(lambda at: State(facts={"ciphertexts": added()[at : at + _BATCH]}), at))
 
     def answer(self, noise: float) -> None:
         """Each total gets Gaussian noise with that standard deviation."""
         turn, self._turn = self._turn, self._turn + 1
         padded = array_in(self._link.receive(HOLDER), "slopes", np.int64, len(self._places), WIDTH // 2).view("<u4")
-        draws = ndtri(self._uniform(f"noise {turn}", len(self._masks), WIDTH))
+        draws = secret_normals(self._link, f"noise {turn}", len(self._masks), WIDTH)
         totals = self._masks[:, turn] + np.rint(draws * noise * _UNIT).astype(np.int64)
         for own, values in zip(totals.T, padded.T.astype(float), strict=True):  # these sums are exact
             for column in self._places.T:
                 own += np.bincount(column, values, len(own)).astype(np.int64)
         self._link.send(HOLDER, lambda: State({"totals": totals % _RANGE}))
-
-    def _uniform(self, name: str, *shape: int) -> Floats:
-        words = np.frombuffer(self._link.secret(name, 8 * int(np.prod(shape))), "<u8").reshape(shape)
-        return np.asarray(((words >> 12) + 0.5) / 2**52)
 
 
 def _received(link: Link, sender: int, count: int) -> Iterator[bytes]:
@@ -105,28 +97,28 @@ def _received(link: Link, sender: int, count: int) -> Iterator[bytes]:
 
 
 class _Scheme:
-    """SEAL's BFV with a number in each coefficient. Its binding reads and writes only files."""
+    """SEAL's BFV with a number in each coefficient."""
 
-    def __init__(self, seal: Any, file: Path) -> None:
-        self._seal, self._file = seal, file
+    def __init__(self) -> None:
+        self._seal = seal = library()
         parameters = seal.EncryptionParameters(seal.SCHEME_TYPE.BFV)
         parameters.set_poly_modulus_degree(_DEGREE)
         parameters.set_coeff_modulus(primes := seal.CoeffModulus.Create(_DEGREE, [_MODULUS_BITS]))
         parameters.set_plain_modulus(_RANGE)
         self._modulus, self._context = primes[0].value(), seal.SEALContext(parameters, False, seal.SEC_LEVEL_TYPE.TC128)
-        self._mark = self._saved(seal.Plaintext())[:5]  # SEAL's magic number and version
+        self._mark = saved(seal.Plaintext())[:5]  # SEAL's magic number and version
 
     def new_key(self) -> bytes:
-        return self._saved(self._seal.KeyGenerator(self._context).secret_key())
+        return saved(self._seal.KeyGenerator(self._context).secret_key())
 
     def public_key(self, key: Any) -> State:
         self._seal.KeyGenerator(self._context, key).create_public_key(public := self._seal.PublicKey())
-        return State(facts={"version": _VERSION, "key": self._saved(public)})
+        return State(facts={"version": _VERSION, "key": saved(public)})
 
     def encrypted(self, key: Any, blocks: Words) -> State:
         encryptor, head = self._seal.Encryptor(self._context, key), struct.pack("<32xQd", _DEGREE, 1)
         plain = (self.loaded("Plaintext", self._stored(head, block)) for block in blocks)
-        return State(facts={"ciphertexts": [self._saved(encryptor.encrypt_symmetric(own)) for own in plain]})
+        return State(facts={"ciphertexts": [saved(encryptor.encrypt_symmetric(own)) for own in plain]})
 
     def added(self, key: bytes, pads: list[bytes], places: Integers, masks: Floats) -> list[bytes]:
         """Each total starts as a fresh encryption, which hides what is added to it. It ends in the last _PADS."""
@@ -145,7 +137,7 @@ class _Scheme:
                 evaluator.multiply_plain(block, shift, moved)
                 for place in own:
                     evaluator.add_inplace(totals[place], moved)
-        return list(map(self._saved, totals))
+        return list(map(saved, totals))
 
     def decrypted(self, key: Any, totals: Iterator[bytes]) -> Integers:
         decryptor, plain, found = self._seal.Decryptor(self._context, key), self._seal.Plaintext(), []
@@ -156,22 +148,13 @@ class _Scheme:
         return np.array(found, np.int64).reshape(-1, TURNS, WIDTH)
 
     def loaded(self, kind: str, data: bytes) -> Any:
-        self._file.write_bytes(data)
-        try:
-            (found := getattr(self._seal, kind)()).load(self._context, str(self._file))
-        except (ValueError, RuntimeError, IndexError, MemoryError) as error:
-            raise MalformedError(f"its {kind} cannot be read: {error}") from error
-        return found
+        return loaded(kind, self._context, data)
 
     def _ciphertext(self, data: bytes) -> Any:
         found = self.loaded("Ciphertext", data)
         if found.size() != 2 or found.is_ntt_form() or found.is_transparent():
             raise MalformedError("its Ciphertext has another form than is due")
         return found
-
-    def _saved(self, thing: Any) -> bytes:
-        thing.save(str(self._file))
-        return self._file.read_bytes()
 
     def _stored(self, head: bytes, words: NDArray[Any]) -> bytes:
         """SEAL's uncompressed form of an object, which is the binding's only way to set its coefficients."""
@@ -180,13 +163,3 @@ class _Scheme:
             return self._mark + struct.pack("<3xQ", 16 + len(body)) + body
 
         return framed(head + framed(struct.pack("<Q", len(words)) + words.astype("<u8").tobytes()))
-
-
-@contextmanager
-def _scheme() -> Iterator[_Scheme]:
-    try:
-        from tenseal import sealapi
-    except ImportError as error:
-        raise InputError("Vertical boosting needs TenSEAL. Install it: pip install 'veilsum[vertical]'") from error
-    with tempfile.TemporaryDirectory() as folder:
-        yield _Scheme(sealapi, Path(folder) / "object")

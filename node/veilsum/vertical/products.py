@@ -7,18 +7,14 @@ total gets a little noise that its reader does not know, which keeps the totals 
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import lru_cache, partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
-from veilsum.errors import InputError
-from veilsum.vertical.link import HOLDER, Link, array_in, fact_in, others
+from veilsum.trainers.encrypted.seal import distrusting, library, loaded, normals, saved
+from veilsum.vertical.link import HOLDER, Link, array_in, fact_in, others, secret_normals
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.model.wire import MalformedError
@@ -37,7 +33,7 @@ _BATCH = 512  # ciphertexts in a message, of at most 263 kB each
 
 class _Scheme:
     def __init__(self, link: Link, rows: int) -> None:
-        self._link, self._seal = link, _library()
+        self._link, self._seal = link, library()
         self._height = min(1 << (rows - 1).bit_length(), SLOTS)  # of a lane
         self._lanes, self._chunks = SLOTS // self._height, -(-rows // SLOTS)
         self._context = self._new_context()
@@ -70,7 +66,7 @@ class _Scheme:
 
     def _send(self, to: int, count: int, make: Callable[[int], Any]) -> None:
         def batch(first: int) -> State:
-            return State(facts={"ciphertexts": [_saved(make(place)) for place in range(first, count)[:_BATCH]]})
+            return State(facts={"ciphertexts": [saved(make(place)) for place in range(first, count)[:_BATCH]]})
 
         for first in range(0, count, _BATCH):
             self._link.send(to, partial(batch, first))
@@ -81,16 +77,10 @@ class _Scheme:
             if len(batch) != min(count - first, _BATCH):
                 raise MalformedError("it has another number of ciphertexts than is due")
             for data in batch:
-                cipher = self._loaded(self._seal.Ciphertext(), data)
+                cipher = loaded("Ciphertext", self._context, data)
                 if (cipher.size(), cipher.scale, cipher.is_ntt_form()) != (2, scale, True) or cipher.is_transparent():
                     raise MalformedError("one of its ciphertexts is not of the kind that is due")
                 yield cipher
-
-    def _loaded(self, empty: Any, data: bytes) -> Any:
-        with _scratch_file() as path, _distrusting():
-            path.write_bytes(data)
-            empty.load(self._context, str(path))
-        return empty
 
 
 class KeyHolder(_Scheme):
@@ -107,7 +97,7 @@ class KeyHolder(_Scheme):
             generator = self._seal.KeyGenerator(self._context, key)
             generator.create_public_key(public := self._seal.PublicKey())
             generator.create_relin_keys(shortening := self._seal.RelinKeys())
-            return State(facts={"public key": _saved(public), "relinearisation key": _saved(shortening)})
+            return State(facts={"public key": saved(public), "relinearisation key": saved(shortening)})
 
         for party in others(link):
             link.send(party, public_keys)
@@ -152,8 +142,8 @@ class Multiplier(_Scheme):
     def __init__(self, link: Link, columns: Floats) -> None:
         super().__init__(link, len(columns))
         keys = link.receive(HOLDER)
-        public = self._loaded(self._seal.PublicKey(), fact_in(keys, "public key", bytes))
-        self._shortening = self._loaded(self._seal.RelinKeys(), fact_in(keys, "relinearisation key", bytes))
+        public = loaded("PublicKey", self._context, fact_in(keys, "public key", bytes))
+        self._shortening = loaded("RelinKeys", self._context, fact_in(keys, "relinearisation key", bytes))
         self._encryptor = self._seal.Encryptor(self._context, public)
         self._evaluator = self._seal.Evaluator(self._context)
         self._columns = [self._encoded(slots, _COLUMN_SCALE) for slots in self._packed(columns)]
@@ -176,7 +166,7 @@ class Multiplier(_Scheme):
             which, chunk = divmod(place, self._chunks)
             if not chunk:
                 own = factors(which)
-            with _distrusting():
+            with distrusting():
                 self._evaluator.multiply_plain_inplace(cipher, self._encoded(self._repeated(own, chunk), _FACTOR_SCALE))
                 if sums.setdefault(chunk, cipher) is not cipher:
                     self._evaluator.add_inplace(sums[chunk], cipher)
@@ -196,7 +186,7 @@ class Multiplier(_Scheme):
 
     def _send_products(self, vector: Sequence[Any], columns: Sequence[Any], offsets: Floats) -> None:
         def product(group: int) -> Any:
-            with _distrusting():
+            with distrusting():
                 total, term = self._mask(offsets[group]), self._seal.Ciphertext()
                 for cipher, column in zip(vector, columns[group * self._chunks :], strict=False):
                     if isinstance(column, self._seal.Ciphertext):
@@ -228,47 +218,10 @@ class Multiplier(_Scheme):
 
 
 def fresh_normals(count: int) -> Floats:
-    return _normals(os.urandom(8 * count))
-
-
-def secret_normals(link: Link, name: str, count: int) -> Floats:
-    return _normals(link.secret(name, 8 * count))
-
-
-def _normals(randomness: bytes) -> Floats:
-    return np.asarray(ndtri(((np.frombuffer(randomness, "<u8") >> 12) + 0.5) / 2**52))
+    return normals(os.urandom(8 * count))
 
 
 def _plausible(totals: Floats) -> Floats:
     if not np.abs(totals).max() < _LARGEST_TOTAL:
         raise MalformedError("its totals are larger than any rows could make them")
     return totals
-
-
-def _saved(item: Any) -> bytes:
-    with _scratch_file() as path:
-        item.save(str(path))
-        return path.read_bytes()
-
-
-@contextmanager
-def _scratch_file() -> Iterator[Path]:
-    """SEAL's bindings read and write only files. Nothing secret goes through one."""
-    with TemporaryDirectory() as folder:
-        yield Path(folder, "item")
-
-
-@contextmanager
-def _distrusting() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, RuntimeError, IndexError, MemoryError) as error:
-        raise MalformedError(f"its keys or ciphertexts cannot be used: {error}") from error
-
-
-def _library() -> Any:
-    try:
-        from tenseal import sealapi
-    except ImportError as error:
-        raise InputError("This job needs TenSEAL. Run: pip install 'veilsum[vertical]'") from error
-    return sealapi

@@ -6,6 +6,7 @@ Each party then gets its own gradient as totals over all rows, and the label hol
 """
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any
@@ -20,8 +21,8 @@ from veilsum.tables.features import Cells, standardised
 from veilsum.tables.schema import schema_in
 from veilsum.vertical import blocks
 from veilsum.vertical.descent import Descent
-from veilsum.vertical.link import HOLDER, Link, array_in, fact_in, others
-from veilsum.vertical.products import NOISE, WAVE_SCALE, KeyHolder, Multiplier, secret_normals
+from veilsum.vertical.link import HOLDER, Link, array_in, fact_in, others, secret_normals
+from veilsum.vertical.products import NOISE, WAVE_SCALE, KeyHolder, Multiplier
 from veilsum.vertical.side import Side
 from veilsum.vertical.waves import TURN, Waves, bounded, farthest, reach_of
 from veilsum_aggregator.encoding.wide import Floats
@@ -42,6 +43,7 @@ _LEAST_SCATTER = 0.01  # of a standardised quantity about the fit
 _LOG_ODDS_SCATTER = 0.4  # rounding a share then moves a chance by at most 0.013
 _LARGEST = 1e15  # of inner products, and of the coefficients of gradients
 _Width = Annotated[int, Meta(ge=1, le=MOST_COEFFICIENTS + 1)]
+_log = logging.getLogger(__name__)
 
 share = blocks.share
 
@@ -117,6 +119,8 @@ def _lead(link: Link, charter: Charter, block: _Block, shared: Side) -> Arrays:
         _tell_all(link, point)
         if is_last:
             break
+    if not is_settled:
+        _log.warning("The regression had not settled after %d steps. Raise rounds, or ridge.", steps)
     unexplained = min(max(1 - 2 * descent.fall / rows, _LEAST_SCATTER**2), 1.0)
     scatter = _LOG_ODDS_SCATTER if block.is_logistic else unexplained**0.5
     _tell_all(link, State(facts={"scatter": scatter}))

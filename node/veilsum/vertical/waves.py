@@ -57,7 +57,7 @@ class Waves:
         return np.asarray(-1j * size * weights * self.of_partner(which, phases))
 
     def of_partner(self, which: int, phases: NDArray[np.int64]) -> NDArray[Any]:
-        return np.exp(phases * (2j * np.pi * self._harmonics[which] / TURN))
+        return np.asarray(np.exp(phases * (2j * np.pi * self._harmonics[which] / TURN)))
 
     @property
     def _period(self) -> int:

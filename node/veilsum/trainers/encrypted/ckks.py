@@ -1,18 +1,15 @@
 """SEAL's CKKS, through TenSEAL. The parameters are fixed here, and nothing that is received can change them."""
 
 import struct
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
-from veilsum.errors import InputError
+from veilsum.trainers.encrypted.seal import distrusting, library, loaded, saved
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.model.wire import MalformedError
 
@@ -45,8 +42,8 @@ DEEP = Size(16384, (37, *[28] * 13, 37), 1e-4)
 
 
 class Scheme:
-    def __init__(self, seal: Any, size: Size, file: Path) -> None:
-        self.size, self._seal, self._file = size, seal, file
+    def __init__(self, size: Size) -> None:
+        self.size, self._seal = size, (seal := library())
         parameters = seal.EncryptionParameters(seal.SCHEME_TYPE.CKKS)
         parameters.set_poly_modulus_degree(size.degree)
         parameters.set_coeff_modulus(seal.CoeffModulus.Create(size.degree, list(size.prime_bits)))
@@ -56,7 +53,7 @@ class Scheme:
         self._encryptor = self._relinearising = None
 
     def new_key(self) -> bytes:
-        return self._saved(self._seal.KeyGenerator(self._context).secret_key())
+        return saved(self._seal.KeyGenerator(self._context).secret_key())
 
     def public_keys(self, key: bytes) -> list[bytes]:
         """For the party that computes. From now on it encrypts with that secret key."""
@@ -66,12 +63,12 @@ class Scheme:
             maker.create_relin_keys(keys := self._seal.RelinKeys())
             public += keys.key(2)
         self._encryptor = self._seal.Encryptor(self._context, secret)
-        return list(map(self._saved, public))
+        return list(map(saved, public))
 
     def encrypted(self, values: Floats) -> bytes:
         assert self._encryptor
         plain = self._plain(values.tolist(), self._context.first_parms_id(), self.size.scale)
-        return self._saved(self._encryptor.encrypt_symmetric(plain))
+        return saved(self._encryptor.encrypt_symmetric(plain))
 
     def decrypted(self, key: bytes, data: bytes) -> Floats:
         decryptor = self._seal.Decryptor(self._context, self._loaded("SecretKey", key))
@@ -82,7 +79,7 @@ class Scheme:
         self._encryptor = self._seal.Encryptor(self._context, self._loaded("PublicKey", next(records)))
         if self.size is DEEP:
             # We frame these keys ourselves, since SEAL would unpack as many as a file claims to have.
-            keys = [self._saved(self._loaded("PublicKey", next(records))) for _ in self._primes[1:]]
+            keys = [saved(self._loaded("PublicKey", next(records))) for _ in self._primes[1:]]
             body = struct.pack("<6Q", *self._context.key_parms_id(), 1, len(keys)) + b"".join(keys)
             self._relinearising = self._loaded("RelinKeys", keys[0][:5] + struct.pack("<3xQ", 16 + len(body)) + body)
 
@@ -137,7 +134,7 @@ class Scheme:
         plain, total = self._plain(noise.tolist(), result.parms_id(), result.scale), self._seal.Ciphertext()
         self._encryptor.encrypt(plain, total)
         self._evaluator.add_inplace(total, result)
-        return self._saved(total)
+        return saved(total)
 
     def _times(self, own: Ciphertext, weight: float, scale: float) -> Ciphertext:
         found, factor = self._seal.Ciphertext(), scale / own.scale
@@ -161,29 +158,10 @@ class Scheme:
         return own
 
     def _loaded(self, kind: str, data: bytes) -> Any:
-        self._file.write_bytes(data)
-        (found := getattr(self._seal, kind)()).load(self._context, str(self._file))
-        return found
-
-    def _saved(self, thing: Any) -> bytes:
-        thing.save(str(self._file))
-        return self._file.read_bytes()
-
-
-def normals(random: bytes) -> Floats:
-    """One for each 8 bytes."""
-    return np.asarray(ndtri(((np.frombuffer(random, "<u8") >> 12) + 0.5) / 2**52))
+        return loaded(kind, self._context, data)
 
 
 @contextmanager
 def scheme_of(size: Size) -> Iterator[Scheme]:
-    """The binding reads and writes only files, so it gets a folder that no other user can enter."""
-    try:
-        from tenseal import sealapi
-    except ImportError as error:
-        raise InputError("This needs TenSEAL. Run: pip install 'veilsum[vertical]'") from error
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            yield Scheme(sealapi, size, Path(folder, "object"))
-        except (ValueError, RuntimeError, IndexError, MemoryError) as error:
-            raise MalformedError(f"a key or a ciphertext cannot be used: {error}") from error
+    with distrusting():
+        yield Scheme(size)

@@ -8,7 +8,6 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import polars as pl
-from scipy.special import softmax
 
 from veilsum.errors import InputError
 from veilsum.tables.features import cells_of
@@ -17,6 +16,7 @@ from veilsum.tables.regression import Regression
 from veilsum.trainers.encrypted import files
 from veilsum.trainers.encrypted.ckks import scheme_of
 from veilsum.trainers.encrypted.form import Form
+from veilsum.trainers.prediction import frame_of
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.model.wire import MalformedError
 
@@ -83,11 +83,8 @@ def read(answer: Path, key: Path) -> pl.DataFrame:
 
 
 def _predictions(form: Form, outputs: Floats, errors: Floats) -> pl.DataFrame:
-    if not (classes := form.schema.classes):
-        return pl.DataFrame({"prediction": outputs[:, 0], "error": errors})
-    second, best = np.sort(outputs, axis=1)[:, -2:].T
-    if close := int((best - second < errors).sum()):
-        _log.warning("In %d rows, the two best classes are closer than the error, and may have changed places.", close)
-    label, scores = ("score", outputs) if form.kind == "svm" else ("p", softmax(outputs, axis=1))
-    columns = {f"{label}({name})": own for name, own in zip(classes, scores.T, strict=True)}
-    return pl.DataFrame({"prediction": pl.Series(classes).gather(outputs.argmax(1)), **columns, "error": errors})
+    if form.schema.classes:
+        second, best = np.sort(outputs, axis=1)[:, -2:].T
+        if close := int((best - second < errors).sum()):
+            _log.warning("In %d rows, the two best classes are closer than the error, and may be swapped.", close)
+    return frame_of(form.schema, outputs, are_odds=form.kind != "svm").with_columns(error=errors)

@@ -20,8 +20,9 @@ from veilsum.tables.regression import Regression
 from veilsum.tables.schema import schema_in
 from veilsum.trainers.encrypted import files
 from veilsum.trainers.encrypted.circuit import Circuit
-from veilsum.trainers.encrypted.ckks import Size, normals, scheme_of
+from veilsum.trainers.encrypted.ckks import Size, scheme_of
 from veilsum.trainers.encrypted.form import MOST_INPUTS, Form
+from veilsum.trainers.encrypted.seal import normals
 from veilsum.trainers.prediction import arrays_in, blaming_model
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.jobs.regression import coefficients_in
