@@ -97,7 +97,7 @@ def test_what_the_contract_would_not_record_is_refused_and_sinks_nothing(rig):
     good = rig.sign(seat, Topic.DRAW)
     assert rig.offer(rig.seats, Topic.DRAW) == rig.offer([seat], Topic.DRAW) == {Answer.TAKEN}
     refusals = {
-        rig.sign(seat, 15): Answer.MALFORMED,
+        rig.sign(seat, 16): Answer.MALFORMED,
         replace(good, topic=2**300): Answer.MALFORMED,
         replace(good, inputs=b"short"): Answer.MALFORMED,
         rig.sign(seat, Topic.SCORE, bytes(MAX_BODY_BYTES + 1)): Answer.TOO_LARGE,

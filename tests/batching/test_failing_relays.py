@@ -115,12 +115,12 @@ def test_a_slow_relay_that_posts_after_the_peers_have_does_no_harm(found, batche
 
 def test_a_peer_waits_for_no_relay_beyond_the_middle_of_a_step():
     relay, offers = Mock(offer=Mock(return_value=Answer.TAKEN)), [Offer(Message(0, Topic.SCORE, b"", b"", b""), 0)]
-    ledger = Mock(step=Step.SCORE, deadline=1600, seats=(), terms=Mock(step_s=600, submit_s=3600, quorum=4))
+    ledger = Mock(step=Step.SCORE, due_at=1600, seats=(), terms=Mock(step_s=600, submit_s=3600, quorum=4))
     assert Courier(lambda ledger: [relay]).route(ledger, offers, now=1235) == [offers[0].message]
     assert not relay.offer.called
     courier = Courier(lambda ledger: [relay])
     assert (courier.route(ledger, offers, now=1234), courier.due_at) == ([], 1300)
-    ledger.deadline = 1540
+    ledger.due_at = 1540
     assert courier.route(ledger, offers, now=1240) == [offers[0].message]
 
 

@@ -35,6 +35,7 @@ def test_a_peer_that_has_lost_its_journal_refuses_to_train(found, tmp_path):
 
 def test_a_private_run_cannot_be_extended(monkeypatch):
     membership = Mock(charter=lambda ledger: make_charter(PRIVATE))
+    membership.follow().ledger.exchange = None
     monkeypatch.setattr("veilsum.commands.governing.membership_in", lambda where: membership)
     with pytest.raises(InputError, match="sized to the charter's rounds"):
         vote("extend", 5, password="")

@@ -4,11 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from veilsum.api import audit, coefficients, export
+from veilsum.tables.features import Cells
+from veilsum.vertical.part import Part, method_of
 
 
 @pytest.mark.parametrize(
@@ -58,6 +61,14 @@ def test_stored_trees_give_the_same_file_for_xgboost(tmp_path):
 def test_a_stored_query_passes_its_audit():
     report = audit(Path(__file__).parent / "run-query")
     assert (report.findings, len(report.queries)) == ([], 1)
+
+
+def test_a_stored_vertical_run_passes_its_audit_and_its_parts_predict_the_same():
+    assert audit(run := Path(__file__).parent / "run-vertical").findings == []
+    holder, other = parts = [Part.read(run / f"parts/party-{party}.safetensors") for party in (0, 1)]
+    ours, theirs = (Cells(part.arrays["means"][None], np.zeros((1, 0), np.uint8)) for part in parts)
+    outputs = holder.outputs(ours, [method_of("train").share(other.arrays, theirs)])
+    assert np.diff(outputs).item() == pytest.approx(0.996116, abs=1e-5)
 
 
 def test_a_stored_archive_keeps_its_proof_and_a_stored_audit_of_it_resumes(tmp_path):

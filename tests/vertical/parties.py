@@ -64,6 +64,8 @@ def replayed(program, link):
     queues = defaultdict(SimpleQueue)
     for sender, message in link.received:
         queues[sender, link.me].put(message.encode())
+    for sender in range(link.parties):
+        queues[sender, link.me].put(None)  # or one that wants more would wait for ever
     again = LocalLink(link.me, link.parties, queues, link.kept)
     again.send = lambda to, make: None
     return program(again)

@@ -32,10 +32,12 @@ def test_all_get_just_the_common_people_in_an_order_that_no_file_sets(parties):
 
 
 def test_a_guessed_id_is_found_in_no_message_unless_all_have_it():
-    links = align(["all", "two", "holder"], ["all", "two", "second"], ["all", "third"])[1]
+    guesses = ["everybody", "only two", "holder", "second", "the third"]
+    links = align(guesses[:3], [*guesses[:2], "second"], guesses[::4])[1]
     seen = b"".join(message.encode() for link in links for _, message in link.received)
-    guesses = ["all", "two", "holder", "second", "third"]
-    assert [guess for guess in guesses if digest("aligned id", guess) in seen] == ["all"]
+    for guess in guesses:
+        forms = guess.encode(), (hashed := digest("aligned id", guess)), hashed.hex().encode()
+        assert any(form in seen for form in forms) == (guess == "everybody")
 
 
 def test_nobody_in_common_gives_no_rows():

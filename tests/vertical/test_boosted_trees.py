@@ -147,14 +147,14 @@ def test_the_summed_pads_confirm_no_guess_at_bins_and_show_no_noise(monkeypatch)
         _, link = summed(bins, np.zeros((len(bins), WIDTH)))
         asker = replayed(lambda link: Asker(link, len(bins), {1: 4}), link)
         right = [asker._pads[bins[:, 0] == own].sum(0) % 2**24 for own in range(4)]
-        with padded_sums._scheme() as scheme:
-            decryptor = scheme._seal.Decryptor(scheme._context, scheme.loaded("SecretKey", link.kept["pads' key"]))
-            totals = map(scheme._ciphertext, link.received[0][1].facts["ciphertexts"])
-            return (asker._masked[1] == right).mean(), max(map(decryptor.invariant_noise_budget, totals))
+        scheme = padded_sums._Scheme()
+        decryptor = scheme._seal.Decryptor(scheme._context, scheme.loaded("SecretKey", link.kept["pads' key"]))
+        totals = map(scheme._ciphertext, link.received[0][1].facts["ciphertexts"])
+        return (asker._masked[1] == right).mean(), max(map(decryptor.invariant_noise_budget, totals))
 
     confirmed, quiet_bits = found()
     assert (confirmed < 0.01, quiet_bits) == (True, 0)
-    monkeypatch.setattr(Adder, "_uniform", lambda _, name, *shape: np.full(shape, 2.0**-50))
+    monkeypatch.setattr(padded_sums, "uniforms", lambda random: np.full(len(random) // 8, 2.0**-50))
     confirmed, quiet_bits = found()
     assert (confirmed, quiet_bits > 10) == (1, True)
 

@@ -14,8 +14,13 @@ from veilsum import api
 from veilsum.errors import InputError, RunError
 from veilsum.member.home import Home
 from veilsum.member.membership import Membership
+from veilsum.member.post import Post
+from veilsum.member.station import Station
 from veilsum.testnet.local import local_testnet
+from veilsum.vertical import course
 from veilsum.vertical.course import Training
+from veilsum_aggregator.model.messages import Topic
+from veilsum_aggregator.model.state import State
 from vertical.customers import SETTINGS, tables
 
 REWARD_WEI = 10**17
@@ -140,3 +145,30 @@ def test_nobody_waits_for_ever_for_a_party_that_has_crashed(net, tmp_path, monke
         wait([waiting], 0.3)
     with pytest.raises(RunError, match="has left" if leaves else "missed the deadline"):
         waiting.result(120)
+
+
+def test_a_party_that_restarts_after_its_last_commitment_still_delivers_its_letters(net, tmp_path, monkeypatch):
+    members, is_down = make_members(tmp_path, 2, net), [True]
+    carry, tend = Post.carry, Station.tend
+
+    def finish(self, link, places):
+        link.send(0, State) if link.me else link.receive(1)
+        return course.Result([400] * (not link.me))
+
+    def carry_all_but_the_last(post, letter, is_receipt):
+        return not (is_down and (letter.sender, letter.number) == (1, 1)) and carry(post, letter, is_receipt)
+
+    def die_once_committed(station, ledger):
+        has_committed = members[1].address.lower() in ledger.exchange.commitments[Topic.UPDATE]
+        if is_down and has_committed and station.cache.is_relative_to(members[1].home):
+            raise ZeroDivisionError
+        tend(station, ledger)
+
+    monkeypatch.setattr(course.Training, "finish", finish)
+    monkeypatch.setattr(Post, "carry", carry_all_but_the_last)
+    monkeypatch.setattr(Station, "tend", die_once_committed)
+    federation, (bank, shop) = together(net, members, tables()[:2], tmp_path / "invitation", **SETTINGS)
+    assert isinstance(shop.exception(90), ZeroDivisionError)
+    is_down.clear()
+    again = members[1].serve(federation=federation, task=None, linger_s=0, ipfs=net.ipfs_api)
+    assert bank.result(90).federation == again.result(90).federation == federation

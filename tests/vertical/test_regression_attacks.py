@@ -51,9 +51,9 @@ def watched(run, party, owner, name):
 def decrypted(link, messages):
     """All that the key in that party's secrets makes of them."""
     link = replace(link, me=0, parties=1)
-    key, plain = products.KeyHolder(link, ROWS), products._library().Plaintext()
+    key, plain = products.KeyHolder(link, ROWS), products.library().Plaintext()
     for data in (data for message in messages for data in message.facts.get("ciphertexts", [])):
-        key._decryptor.decrypt(key._loaded(key._seal.Ciphertext(), data), plain)
+        key._decryptor.decrypt(products.loaded("Ciphertext", key._context, data), plain)
         yield np.array(key._encoder.decode_double(plain))[:ROWS]
 
 
@@ -105,7 +105,7 @@ def test_the_label_holder_cannot_divide_a_product_by_its_column_to_get_the_partn
 def test_a_mask_covers_every_bit_of_a_product():
     run = whole_run()
     key = watched(run, 0, products.KeyHolder, "__init__")[0][0]
-    multiplier, seal = watched(run, 1, products.Multiplier, "__init__")[0][0], products._library()
+    multiplier, seal = watched(run, 1, products.Multiplier, "__init__")[0][0], products.library()
 
     def least_covered(plain):
         """How often the stillest bit differs from the next. The bindings give coefficients only of ciphertexts."""

@@ -148,5 +148,5 @@ def test_what_cannot_work_is_refused():
         run(frame, columns, msgspec.structs.replace(CHARTER, model="linear"))
     with pytest.raises(InputError, match="would not settle"):
         run(frame, columns, msgspec.structs.replace(CHARTER, lr=10.0))
-    with pytest.raises(InputError, match="No column of this party varies"):
-        run(frame.assign(x1=1.5), columns)
+    with pytest.raises(InputError, match="would show its values"):
+        run(frame, columns)

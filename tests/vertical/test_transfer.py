@@ -47,11 +47,9 @@ def test_the_student_labels_its_own_rows_about_as_well_as_if_it_had_the_shared_l
     assert schema_in(run.parts[1]).classes == sides[0].schema.classes
 
 
-def test_the_students_share_counts_in_a_joint_prediction():
-    (run, sides, _, own), y = taught("diabetes", 150), table("diabetes")[1]
-    share, cells = transfer.share(run.parts[1], sides[1].cells.take(own)), sides[0].cells.take(own)
-    true, shuffled = (quality(y[own], transfer.outputs(run.parts[0], cells, [rows])) for rows in (share, share[::-1]))
-    assert true > max(shuffled + 0.1, 0.3)
+def test_the_label_holder_is_sent_nothing_of_the_students_rows():
+    run, sides, _, own = taught("diabetes", 150)
+    assert transfer.share(run.parts[1], sides[1].cells.take(own)).shape == (len(own), 0)
 
 
 def test_each_party_comes_to_the_same_part_after_a_restart():

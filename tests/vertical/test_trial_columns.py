@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -17,12 +18,13 @@ from veilsum.runtime import desk
 from veilsum.runtime.correspondence import Office
 from veilsum.simulation import datasets
 from veilsum.tables.features import Cells
-from veilsum.vertical import course, regression
+from veilsum.vertical import course, regression, worth
 from veilsum.vertical.part import About, Part
 from veilsum_aggregator.model.state import State
 from veilsum_aggregator.round import billing
 from veilsum_aggregator.round.exchange import Exchange
 from vertical.customers import SETTINGS, tables
+from vertical.parties import side_of
 
 REWARD_WEI = 10**17
 
@@ -168,3 +170,11 @@ def test_a_person_always_gets_the_same_share(tmp_path, monkeypatch):
 def test_what_cannot_work_is_refused_before_anything_starts(options, complaint):
     with pytest.raises(InputError, match=complaint):
         api.simulate(**{"split": "columns", **options})
+
+
+def test_a_copy_of_the_label_holders_columns_is_worth_nothing():
+    scores = (rng := np.random.default_rng(0)).normal(size=(3000, 1))
+    held = side_of(pd.DataFrame({"x": scores[:, 0], "y": scores[:, 0] + rng.normal(size=3000) / 2}), "y")
+    for own, alone, wanted in ((scores / 2, scores, 0), (scores / 2, scores / 2, 250)):
+        (found,) = worth.worths(lambda shares, own=own: own + shares[0], [scores / 2], alone, held, 0)
+        assert found == pytest.approx(wanted, abs=30)

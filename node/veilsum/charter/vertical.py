@@ -68,7 +68,7 @@ def for_vertical(charter: Charter, given: Collection[str], members: int | None) 
     if charter.job == "boosting" and "lr" in given and charter.lr > 1:
         raise InputError(f"With lr={charter.lr:g}, each tree would overshoot. Make it 1 or less.")
     if charter.job == "boosting" and not charter.show_order:
-        raise InputError(f"{_ORDER_SHOWN} Accept that with --set show_order=true, or use job=logistic or job=train.")
+        raise InputError(f"{_ORDER_SHOWN} Accept that with --set show_order=true, or choose another job.")
     defaults = {key: value for key, value in {**_DEFAULTS, **own}.items() if key not in given}
     return msgspec.structs.replace(charter, rule="none", max_stalls=1, **defaults)
 
@@ -78,6 +78,9 @@ def promise_to_parties(charter: Charter) -> str:
         "The founder gets the predictions, and each party's share of them."
         if charter.predict
         else "Each keeps its own part of the model. The founder has the labels, and the others are paid on its word."
+    )
+    gets += " A party's share of a prediction roughly shows the founder any column that dominates it." * (
+        charter.job != "transfer"
     )
     gets += f" {_ORDER_SHOWN}" * charter.show_order
     return (

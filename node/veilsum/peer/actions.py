@@ -29,6 +29,9 @@ class Workings:
 class Desk(Protocol):
     """Where a party of a vertical federation does its work."""
 
+    def open(self) -> None:
+        """Its letters then leave and arrive, also those that are left after its last commitment."""
+
     def commitment(self, stage: Topic, exchange: Exchange) -> "Draft | None":
         """It takes as long as the other parties do. None if the exchange closes first."""
 

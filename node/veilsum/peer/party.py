@@ -28,6 +28,7 @@ class Party(Speaker):
         if exchange.is_open:
             # Keys and signatures are bound to the round's start, so letters must not outlive it.
             if desk and address in exchange.parties and self.view.is_final(self.round.began_in_block):
+                desk.open()
                 stage = Topic.ALIGNED if self._owes(Topic.ALIGNED) else Topic.UPDATE
                 yield from self._say(stage, exchange.inputs, lambda blobs: desk.commitment(stage, exchange))
         elif address in self.view.ledger.seats and self.view.is_final(exchange.changed_in_block):

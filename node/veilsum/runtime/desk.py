@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from veilsum.vertical.course import Prediction, Training
 
 ROWS = "rows"  # the name under which a party keeps the fingerprint of those that it began with
+_UNFIT = "Its shared rows do not meet the job's conditions, and its own log says why."
 _log = logging.getLogger(__name__)
 
 
@@ -28,16 +29,20 @@ class CourseDesk:
     key: ViewingKey
     _aligned: tuple[Correspondence, list[int]] | None = field(default=None, init=False)  # it spares a replay
 
+    def open(self) -> None:
+        self.office.open()
+
     def commitment(self, stage: Topic, exchange: Exchange) -> Draft | None:
         if self.office.box.kept(ROWS) is None:
             self.office.box.keep(ROWS, self.course.fingerprint)
-        self.office.open()
         try:
             return Draft(encode(self._work(stage, exchange)))
         except ClosedError:
             return None
         except InputError as error:
-            reason = str(error)
+            _log.warning("This party cannot go on. %s", error)
+            # Once rows are aligned, the cause would tell the others about those people's labels or columns.
+            reason = str(error) if stage == Topic.ALIGNED else _UNFIT
         except MalformedError as error:
             reason = f"Another party's message is unusable: {error}."
         return Draft(encode(Commitment(1, self._sealed(Remarks(reason[:MOST_REASON_LENGTH]), exchange))))

@@ -14,7 +14,7 @@ from veilsum_aggregator.model.state import Arrays
 from veilsum_aggregator.model.wire import MalformedError
 
 ROWS_PER_TERM = 10
-_FEWEST_PATTERNS = 100  # behind a share, which takes about 80 values
+_FEWEST_COLUMNS, _FEWEST_PATTERNS = 3, 100  # behind a share, which takes about 80 values
 _FEWEST_BINARY_PATTERNS = 1000  # a sum of few yes-or-no columns can be taken apart without knowing their weights
 _GRAINS = 16  # in a share's standard deviation. With 8, rounding alone can cost 0.002 of AUC.
 _MOST_LEVERAGE, _SHRINKING, _MOST_SHRINKINGS = 0.5, 0.75, 200
@@ -67,16 +67,16 @@ def whitening(centred: Floats, ridge: float) -> Floats:
     return np.asarray(directions[:, kept] / np.sqrt(squares[kept] + ridge))
 
 
-def require_cover(described: Arrays, terms: Floats, outputs: int) -> None:
-    """For a party that is to send shares, of that many numbers. One must not stand for just one set of values."""
+def require_cover(described: Arrays, terms: Floats) -> None:
+    """For a party that is to send shares. One must not stand for just one set of values."""
     named, directions = Terms.of(described), whitening(discreet(terms)[0], 0).shape[1]
     columns = len({*named.numbers, *named.flags}) + sum(len(levels) > 1 for levels in named.levels)
     is_binary = directions <= columns and all(len(np.unique(term)) <= 2 for term in terms.T)
     patterns, fewest = len(np.unique(terms, axis=0)), _FEWEST_BINARY_PATTERNS if is_binary else _FEWEST_PATTERNS
-    if (columns := min(columns, directions)) <= 2 * outputs or patterns < fewest:
+    if (columns := min(columns, directions)) < _FEWEST_COLUMNS or patterns < fewest:
         raise InputError(
             f"This party's share of a prediction would show its values: it has {columns} useful columns, with "
-            f"{patterns:,} different rows. Bring at least {2 * outputs + 1} columns, with {fewest:,} different rows."
+            f"{patterns:,} different rows. Bring at least {_FEWEST_COLUMNS} columns, with {fewest:,} different rows."
         )
 
 

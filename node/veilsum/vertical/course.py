@@ -75,11 +75,9 @@ class Training:
         shares = [np.concatenate(own) for own in zip(*(own for _, own in _shares(link, held)), strict=True)]
         tested = side.take(held)
         outputs = partial(part.outputs, tested.cells)
-        return Result(
-            worth.worths(outputs, shares, tested, int.from_bytes(link.secret("shuffles", 16))),
-            worth.quality(outputs(shares), tested),
-            worth.quality(worth.outputs_alone(self.charter, side.take(np.setdiff1d(every, held)), tested), tested),
-        )
+        alone = worth.outputs_alone(self.charter, side.take(np.setdiff1d(every, held)), tested)
+        worths = worth.worths(outputs, shares, alone, tested, int.from_bytes(link.secret("shuffles", 16)))
+        return Result(worths, worth.quality(outputs(shares), tested), worth.quality(alone, tested))
 
 
 @dataclass(frozen=True)
@@ -134,7 +132,10 @@ def prediction_of(
         raise InputError(f"{part.path} is from {part.about.federation}, not {charter.predict}. Change --part.")
     if has_labels != (part.about.party == HOLDER):
         raise InputError("The party that had the labels gets the predictions, and nobody else. It must be the founder.")
+    if part.about.job == "transfer":
+        raise InputError(f"{part.path} is a whole model, and needs no other party. Use `veilsum predict`.")
     method_of(part.about.job)
+    part.touch_shares()
     schema = msgspec.structs.replace(schema_in(part.arrays), target="", classes=())
     people = People.of(table, charter.align, schema)
     return Prediction(people, table.as_written(charter.align).alias(charter.align), part, deliver)

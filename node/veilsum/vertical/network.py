@@ -18,6 +18,7 @@ from veilsum.errors import InputError
 from veilsum.tables.features import Cells, standardised
 from veilsum.tables.schema import schema_in
 from veilsum.vertical.blind_sums import MOST_FEATURES, EncryptedFeatures, Features, most_rows
+from veilsum.vertical.blocks import require_cover
 from veilsum.vertical.layers import Examples, Top, biased, drawn
 from veilsum.vertical.link import HOLDER, Link, array_in, fact_in, others, secret_normals
 from veilsum.vertical.side import Side, design_of
@@ -57,8 +58,8 @@ def train(link: Link, charter: Charter, shared: Side, unshared: Side) -> Arrays:
     described = shared.described()
     if (terms := _inputs(described, shared.cells.take(slice(1))).shape[1]) > MOST_TERMS:
         raise InputError(f"These columns make {terms:,} terms, and the limit is {MOST_TERMS:,}. Ignore some of them.")
-    if not terms and link.me != HOLDER:
-        raise InputError("No column of this party varies among the shared rows. Bring other columns.")
+    if link.me != HOLDER:
+        require_cover(described, _inputs(described, shared.cells))
     draws = np.random.default_rng(list(link.secret("weights", 16)))
     learn = _learn_top if link.me == HOLDER else _learn_bottom
     return {**described, **learn(link, charter, shared, described, draws, width)}

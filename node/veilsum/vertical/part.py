@@ -1,5 +1,6 @@
 """A party's part of a model, as a file that never leaves it, and the shares that it has given from that part."""
 
+import logging
 import sqlite3
 import zlib
 from collections.abc import Sequence
@@ -34,6 +35,7 @@ _MODULES = {
 }
 _ABOUT = "veilsum.part"
 _GIVEN = "CREATE TABLE IF NOT EXISTS shares_1 (model TEXT, person TEXT, share BLOB, PRIMARY KEY (model, person))"
+_log = logging.getLogger(__name__)
 
 
 def method_of(job: str) -> Method:
@@ -101,12 +103,21 @@ class Part:
     def share(self, ids: Sequence[str], cells: Cells) -> Floats:
         """A person's first share is given ever after, so that nobody can average or subtract two of them."""
         fresh, model = method_of(self.about.job).share(self.arrays, cells), self.about.federation
-        (path := self.path.with_suffix(".shares")).touch(0o600)
         packed = (zlib.compress(State({"share": row}).encode(), 1) for row in fresh)
         rows = ((model, person, row) for person, row in zip(ids, packed, strict=True))
-        with closing(sqlite3.connect(path)) as db, db:
+        with closing(sqlite3.connect(self.touch_shares())) as db, db:
             db.execute(_GIVEN)
             db.executemany("INSERT OR IGNORE INTO shares_1 VALUES (?, ?, ?)", rows)
             query = "SELECT share FROM shares_1 WHERE model = ? AND person = ?"
             given = [db.execute(query, (model, person)).fetchone()[0] for person in ids]
-        return np.array([State.decode(zlib.decompress(row)).arrays["share"] for row in given])
+        shares = np.array([State.decode(zlib.decompress(row)).arrays["share"] for row in given])
+        if changed := int((shares != fresh).any(axis=1).sum()):
+            _log.warning("The rows of %d ids have changed. Each gets the share that it was first given.", changed)
+        return shares
+
+    def touch_shares(self) -> Path:
+        try:
+            (path := self.path.with_suffix(".shares")).touch(0o600)
+        except OSError as error:
+            raise InputError(f"Cannot write beside {self.path}: {error.strerror}. Move it.") from error
+        return path

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from veilsum.trainers.encrypted.seal import distrusting, library, loaded, normals, saved
+from veilsum.trainers.encrypted.seal import distrusting, library, loaded, normals, relinearising, saved
 from veilsum.vertical.link import HOLDER, Link, array_in, fact_in, others, secret_normals
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.model.state import State
@@ -97,7 +97,9 @@ class KeyHolder(_Scheme):
             generator = self._seal.KeyGenerator(self._context, key)
             generator.create_public_key(public := self._seal.PublicKey())
             generator.create_relin_keys(shortening := self._seal.RelinKeys())
-            return State(facts={"public key": saved(public), "relinearisation key": saved(shortening)})
+            return State(
+                facts={"public key": saved(public), "relinearisation keys": list(map(saved, shortening.key(2)))}
+            )
 
         for party in others(link):
             link.send(party, public_keys)
@@ -143,7 +145,7 @@ class Multiplier(_Scheme):
         super().__init__(link, len(columns))
         keys = link.receive(HOLDER)
         public = loaded("PublicKey", self._context, fact_in(keys, "public key", bytes))
-        self._shortening = loaded("RelinKeys", self._context, fact_in(keys, "relinearisation key", bytes))
+        self._shortening = relinearising(self._context, fact_in(keys, "relinearisation keys", tuple[bytes, bytes]))
         self._encryptor = self._seal.Encryptor(self._context, public)
         self._evaluator = self._seal.Evaluator(self._context)
         self._columns = [self._encoded(slots, _COLUMN_SCALE) for slots in self._packed(columns)]

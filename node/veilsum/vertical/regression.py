@@ -66,7 +66,7 @@ class _Block(blocks.Block):
         _require_size(charter, len(shared), Terms.of(self.described).width - 1)
         terms = blocks.terms_of(self.described, shared.cells)
         if link.me != HOLDER:
-            blocks.require_cover(self.described, terms, 1)
+            blocks.require_cover(self.described, terms)
         self.curvature = 0.25 if self.is_logistic else 1.0  # the most that a row's loss has
         super().__init__(terms, charter.ridge, self.curvature, has_intercept=link.me == HOLDER)
         self._weights, self._gradients = np.zeros(self.width), np.empty((0, self.width))

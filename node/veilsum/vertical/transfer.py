@@ -49,9 +49,6 @@ class _Lesson(msgspec.Struct, forbid_unknown_fields=True):
     spread: Annotated[float, Meta(gt=0, le=_LARGEST)]
 
 
-share = blocks.share
-
-
 def train(link: Link, charter: Charter, shared: Side, unshared: Side) -> Arrays:
     if link.parties != 2:
         raise InputError(f"job=transfer is for two parties, and {link.parties} have joined. Run it for each pair.")
@@ -71,9 +68,13 @@ def train(link: Link, charter: Charter, shared: Side, unshared: Side) -> Arrays:
     return role(link, max(charter.ridge, _LEAST_RIDGE), described, every, len(shared))
 
 
+def share(part: Arrays, cells: Cells) -> Floats:
+    """Nothing, since each part is a whole model."""
+    return np.zeros((len(cells.numbers), 0))
+
+
 def outputs(part: Arrays, cells: Cells, shares: Sequence[Floats]) -> Floats:
-    """Each part is a whole model. Given the student's share, the label holder takes the mean of the two."""
-    return blocks.with_shares(part, cells, shares) / (1 + len(shares))
+    return blocks.with_shares(part, cells, [])
 
 
 def _teach(link: Link, ridge: float, described: Arrays, every: Side, shared: int) -> Arrays:
@@ -102,8 +103,9 @@ def _learn(link: Link, ridge: float, described: Arrays, every: Side, shared: int
     if len(lesson.classes) == 1 or max(lesson.directions, len(lesson.classes)) > shared // FEWEST_ROWS:
         raise MalformedError("its lesson does not fit the shared rows")
     terms = blocks.terms_of(described, every.cells)
-    blocks.require_cover(described, terms, max(len(lesson.classes) - 1, 1))
     directions = blocks.whitening(blocks.discreet(terms)[0], 0)[:, : lesson.directions]
+    if not directions.size:
+        raise InputError("No column of this party varies. Bring other columns.")
     directions /= np.linalg.norm(directions, axis=0)
     block = blocks.Block(terms[:shared] @ directions, ridge, 1, has_intercept=True)
 

@@ -20,10 +20,13 @@ _MOST_SHUFFLES = 8
 _STANDARD_ERRORS = 2.5  # noise passes for a gain once in 160 times, and a small one
 
 
-def worths(outputs: Callable[[Sequence[Floats]], Floats], shares: Sequence[Floats], held: Side, seed: int) -> list[int]:
-    """Each party's Shapley value, in thousandths of the loss that the whole model saves over shuffled outputs.
+def worths(
+    outputs: Callable[[Sequence[Floats]], Floats], shares: Sequence[Floats], alone: Floats, held: Side, seed: int
+) -> list[int]:
+    """In thousandths of the loss that the whole model saves over a constant: what it saves over the label holder
+    `alone`, divided by Shapley values.
 
-    An absent party's shares are shuffled among the rows. The label holder is always there.
+    For those, an absent party's shares are shuffled among the rows. The label holder is always there.
     """
     rng, count = np.random.default_rng(seed), len(shares)
     repeats = min(math.ceil(_SHUFFLED_ROWS / len(held)), _MOST_SHUFFLES)
@@ -43,9 +46,15 @@ def worths(outputs: Callable[[Sequence[Floats]], Floats], shares: Sequence[Float
             gains[party] += (losses(frozenset(order[:place])) - losses(frozenset(order[: place + 1]))) / len(orders)
     values = gains.mean(1)
     values[~(values > _STANDARD_ERRORS * gains.std(1) / math.sqrt(len(held)))] = 0
-    whole = outputs(shares)
-    saved = np.mean([_losses(whole[order], held) for order in shuffles]) - _losses(whole, held).mean()
-    return [int(FULL * value / max(saved, values.sum())) if value else 0 for value in values]
+    constant = np.array([held.targets.mean()])
+    if held.schema.classes:
+        constant = np.log(np.bincount(held.targets.astype(int), minlength=alone.shape[1]) + 1e-9)
+    together, by_holder, by_constant = (
+        _losses(np.broadcast_to(own, alone.shape), held).mean() for own in (outputs(shares), alone, constant)
+    )
+    if (added := min(by_holder, by_constant) - together) <= 0 or not values.any():
+        return [0] * count
+    return [int(FULL * added / (by_constant - together) * value / values.sum()) for value in values]
 
 
 def quality(outputs: Floats, held: Side) -> dict[str, float]:

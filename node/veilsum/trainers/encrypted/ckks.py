@@ -1,6 +1,5 @@
 """SEAL's CKKS, through TenSEAL. The parameters are fixed here, and nothing that is received can change them."""
 
-import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from veilsum.trainers.encrypted.seal import distrusting, library, loaded, saved
+from veilsum.trainers.encrypted.seal import distrusting, library, loaded, relinearising, saved
 from veilsum_aggregator.encoding.wide import Floats
 from veilsum_aggregator.model.wire import MalformedError
 
@@ -78,10 +77,7 @@ class Scheme:
     def take_keys(self, records: Iterator[bytes]) -> None:
         self._encryptor = self._seal.Encryptor(self._context, self._loaded("PublicKey", next(records)))
         if self.size is DEEP:
-            # We frame these keys ourselves, since SEAL would unpack as many as a file claims to have.
-            keys = [saved(self._loaded("PublicKey", next(records))) for _ in self._primes[1:]]
-            body = struct.pack("<6Q", *self._context.key_parms_id(), 1, len(keys)) + b"".join(keys)
-            self._relinearising = self._loaded("RelinKeys", keys[0][:5] + struct.pack("<3xQ", 16 + len(body)) + body)
+            self._relinearising = relinearising(self._context, [next(records) for _ in self._primes[1:]])
 
     def fresh(self, data: bytes) -> Ciphertext:
         return self._ciphertext(data, self._context.first_parms_id())

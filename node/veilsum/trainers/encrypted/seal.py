@@ -1,6 +1,7 @@
 """What every use of SEAL needs: TenSEAL's binding of it, its objects as bytes, and noise to go with them."""
 
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,6 +43,13 @@ def loaded(kind: str, context: Any, data: bytes) -> Any:
         (path := Path(folder, "object")).write_bytes(data)
         (found := getattr(library(), kind)()).load(context, str(path))
         return found
+
+
+def relinearising(context: Any, keys: Iterable[bytes]) -> Any:
+    """Relinearisation keys from their pieces. We frame those ourselves, since SEAL believes a file's count of them."""
+    pieces = [saved(loaded("PublicKey", context, key)) for key in keys]
+    body = struct.pack("<6Q", *context.key_parms_id(), 1, len(pieces)) + b"".join(pieces)
+    return loaded("RelinKeys", context, pieces[0][:5] + struct.pack("<3xQ", 16 + len(body)) + body)
 
 
 def uniforms(random: bytes) -> Floats:
