@@ -64,7 +64,8 @@ def test_a_stored_query_passes_its_audit():
 
 
 def test_a_stored_vertical_run_passes_its_audit_and_its_parts_predict_the_same():
-    assert audit(run := Path(__file__).parent / "run-vertical").findings == []
+    run = Path(__file__).parent / "run-vertical"
+    assert audit(run).findings == []
     holder, other = parts = [Part.read(run / f"parts/party-{party}.safetensors") for party in (0, 1)]
     ours, theirs = (Cells(part.arrays["means"][None], np.zeros((1, 0), np.uint8)) for part in parts)
     outputs = holder.outputs(ours, [method_of("train").share(other.arrays, theirs)])
