@@ -1,9 +1,5 @@
-"""Encrypted prediction on the RAND health table: processor time, sizes of files, and agreement with `predict`.
+"""Encrypted prediction on the RAND health table: processor time, sizes of files, and agreement with `predict`."""
 
-Run it with: PYTHONPATH=scripts python -m benchmarks.encrypted_prediction [MODEL...]
-"""
-
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -44,10 +40,11 @@ def measure(name: str, folder: Path) -> None:
         print_row(f"`{name}`", f"{rows:,}", asking, answering, reading, *sizes, f"{same:.2%}", f"{off:.1g}")
 
 
-if __name__ == "__main__":
+def main(only: str) -> None:
     print_head(
         "Model", "Rows", "`ask`, s", "`answer`, s", "`read`, s", "Request, MB", "Answer, MB", "Same class", "Off by"
     )
-    for name in sys.argv[1:] or ("logistic", "mlp:16"):
-        with tempfile.TemporaryDirectory() as folder:
-            measure(name, Path(folder))
+    for name in ("logistic", "mlp:16"):
+        if only in name:
+            with tempfile.TemporaryDirectory() as folder:
+                measure(name, Path(folder))

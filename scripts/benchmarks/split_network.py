@@ -1,7 +1,4 @@
-"""A split network beside the label holder alone and the joined table, and what attacks on it find.
-
-Run it with: PYTHONPATH=scripts:tests python -m benchmarks.split_network
-"""
+"""A split network beside the label holder alone and the joined table, and what attacks on it find."""
 
 import time
 from functools import partial
@@ -50,8 +47,10 @@ def figures(frame, seed):
     return [holder, trained.score(), joined, other, *attacks_on(trained), seconds, sent / 1e6]
 
 
-if __name__ == "__main__":
+def main(only: str) -> None:
     attacks = "Label attack, unprotected", "Label attack", "Columns rebuilt, mean", "Columns rebuilt, worst"
     print_head("Table", "Holder alone", "Split", "Joined", "Other alone", *attacks, "Seconds", "MB")
     for name, frame in tables():
-        print_row(name, *(f"{own:.3f}" for own in np.mean([figures(frame, seed) for seed in range(SEEDS)], axis=0)))
+        if only in name:
+            means = np.mean([figures(frame, seed) for seed in range(SEEDS)], axis=0)
+            print_row(name, *(f"{own:.3f}" for own in means))

@@ -1,9 +1,5 @@
-"""Boosting on parties' columns beside XGBoost on the joined table, its costs, and what attacks on it find.
+"""Boosting on parties' columns beside XGBoost on the joined table, its costs, and what attacks on it find."""
 
-Run it with: PYTHONPATH=scripts:tests python -m benchmarks.vertical_trees [accuracy|costs|leaks]
-"""
-
-import sys
 import time
 from unittest import mock
 
@@ -87,7 +83,3 @@ def main(only: str) -> None:
     for table in (costs, leaks, accuracy):
         if only in table.__name__:
             table()
-
-
-if __name__ == "__main__":
-    main("".join(sys.argv[1:]))
