@@ -1,6 +1,7 @@
 """The end of a simulation: the peers' own models, the audit, the export and the result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -9,6 +10,8 @@ from veilsum.charter.settings import REGRESSIONS, TREES
 from veilsum.commands.audit import audit
 from veilsum.commands.export import export
 from veilsum.commands.predict import coefficients, summary
+from veilsum.errors import RunError
+from veilsum.simulation.attacks import HONEST
 from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.rehearsal import Rehearsal
 from veilsum.simulation.results import PeerReport, Simulation
@@ -17,6 +20,15 @@ from veilsum.trainers.gain import Gain
 from veilsum_aggregator.model.state import State
 
 _PERSONAL = "personal"
+
+
+@contextmanager
+def naming_record(folder: Path) -> Iterator[None]:
+    """A run that fails says where its record is."""
+    try:
+        yield
+    except RunError as error:
+        raise RunError(f"{error} The record so far is in {folder}.") from error
 
 
 def personalise(rehearsal: Rehearsal, crew: Crew, origin: State, folder: Path) -> dict[int, Gain | None]:
@@ -51,7 +63,7 @@ def conclude(
         rounds=[report for report in kept if report.round],
         preparation=[report for report in kept if not report.round],
         void_rounds=[report for report in closed if report.void],
-        peers=peer_reports(rehearsal, roles, epsilons, gains),
+        peers=_peer_reports(rehearsal, roles, epsilons, gains),
         guarantee=guarantee,
         audit=audit(folder, task=recipe.task if recipe.charter.runs_task else None),
         out=str(folder),
@@ -65,7 +77,26 @@ def conclude(
     return written(simulation, folder)
 
 
-def peer_reports(
+def without_model(run: Rehearsal, guarantee: str, folder: Path) -> Simulation:
+    """What the results of queries and of a vertical federation have in common. It audits the record."""
+    peers, report = len(run.addresses), audit(folder)
+    return Simulation(
+        federation=run.federation.address,
+        model_hash=run.host.ledger.model_hash.hex(),
+        metrics=run.recorder.closed[-1].metrics,
+        rounds=run.recorder.closed,
+        preparation=[],
+        void_rounds=[],
+        peers=_peer_reports(run, [HONEST] * peers, [None] * peers, {}),
+        guarantee=guarantee,
+        audit=report,
+        out=str(folder),
+        model="",
+        vertical=report.vertical,
+    )
+
+
+def _peer_reports(
     rehearsal: Rehearsal, roles: Sequence[str], epsilons: Sequence[float | None], gains: Mapping[int, Gain | None]
 ) -> list[PeerReport]:
     return [

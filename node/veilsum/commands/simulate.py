@@ -15,7 +15,7 @@ from veilsum.charter.reading import make_charter, read_settings
 from veilsum.commands.outputs import require_unused
 from veilsum.commands.settings import MAX_PEERS, MAX_VALIDATORS, charter_settings, require_fitting_models
 from veilsum.dashboard.scalars import Scalars, require_tensorboard
-from veilsum.errors import InputError, RunError
+from veilsum.errors import InputError
 from veilsum.simulation.attacks.roles import assign_roles, attack_of
 from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.results import RoundReport, Simulation
@@ -176,7 +176,7 @@ def run(
         local_testnet(chain, progress, _rehearsal) as testnet,
         _also_to_tensorboard(tensorboard, on_round) as on_round,
     ):
-        from veilsum.commands.concluding import conclude, personalise  # which takes web3 too
+        from veilsum.commands.concluding import conclude, naming_record, personalise  # which takes web3 too
 
         folder = _make_folder(out)
         cast = [(trainer, attack_of(role)) for trainer, role in zip(crew.trainers, roles, strict=True)]
@@ -192,10 +192,8 @@ def run(
             progress(f"Federation {address} on {chain}: {peers} peers, {recipe.charter.seats} seats. {guarantee}")
             if recipe.charter.token:
                 progress("The testnet has no token, so the charter's amounts are paid in its coin.")
-            try:
+            with naming_record(folder):
                 rehearsal.run(setup.forgets)
-            except RunError as error:
-                raise RunError(f"{error} The record so far is in {folder}.") from error
             rehearsal.withdraw_all()
             epsilons = [rehearsal.epsilon_spent(peer) for peer in range(peers)]
             gains = personalise(rehearsal, crew, origin, folder) if recipe.charter.personalises else {}

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
+
 from veilsum.charter.meaning import guarantee_of
-from veilsum.commands.audit import audit
-from veilsum.commands.concluding import peer_reports, written
-from veilsum.errors import RunError
-from veilsum.simulation.attacks import HONEST
+from veilsum.commands.concluding import naming_record, without_model, written
 from veilsum.simulation.columns import dealt
 from veilsum.simulation.parties import PARTS, ColumnsWorkload, Parties
 from veilsum.simulation.recipe import Recipe
@@ -36,25 +35,11 @@ def try_columns(
                 progress(
                     f"Party {number} has {len(people.ids):,} rows of {len(columns)} columns{labels * (not number)}."
                 )
-            try:
+            with naming_record(folder):
                 run.train()
-            except RunError as error:
-                raise RunError(f"{error} The record so far is in {folder}.") from error
             run.withdraw_all()
-    report = audit(folder)
-    simulation = Simulation(
-        federation=run.federation.address,
-        model_hash=run.host.ledger.model_hash.hex(),
-        metrics=run.recorder.closed[-1].metrics,
-        rounds=run.recorder.closed,
-        preparation=[],
-        void_rounds=[],
-        peers=peer_reports(run, [HONEST] * recipe.peers, [None] * recipe.peers, {}),
-        guarantee=guarantee,
-        audit=report,
-        out=str(folder),
-        model="",
-        vertical=report.vertical,
+    simulation = msgspec.structs.replace(
+        without_model(run, guarantee, folder),
         parts=str(folder / PARTS),
         transferred={} if test is None else run.tested_alone(1, test),
     )

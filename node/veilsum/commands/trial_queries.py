@@ -8,10 +8,9 @@ from pathlib import Path
 import msgspec
 
 from veilsum.charter.meaning import guarantee_of
-from veilsum.commands.audit import audit
-from veilsum.commands.concluding import peer_reports, written
-from veilsum.errors import InputError, RunError
-from veilsum.simulation.attacks import HONEST, Attack
+from veilsum.commands.concluding import naming_record, without_model, written
+from veilsum.errors import InputError
+from veilsum.simulation.attacks import Attack
 from veilsum.simulation.lenders import Lenders, LoanWorkload
 from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.results import RoundReport, Simulation
@@ -40,23 +39,8 @@ def try_queries(
         with closing(Lenders(testnet, workload, [Attack()] * recipe.peers, folder, on_round, batching=batching)) as run:
             progress(f"Federation {run.federation.address} on {chain}: {recipe.peers} lenders. {guarantee}")
             progress("Peer 0 asks, so its own loans are not counted.")
-            try:
+            with naming_record(folder):
                 answers = [run.ask(0, person) for person in people]
-            except RunError as error:
-                raise RunError(f"{error} The record so far is in {folder}.") from error
             run.withdraw_all()
-    simulation = Simulation(
-        federation=run.federation.address,
-        model_hash=run.host.ledger.model_hash.hex(),
-        metrics=run.recorder.closed[-1].metrics,
-        rounds=run.recorder.closed,
-        preparation=[],
-        void_rounds=[],
-        peers=peer_reports(run, [HONEST] * recipe.peers, [None] * recipe.peers, {}),
-        guarantee=guarantee,
-        audit=audit(folder),
-        out=str(folder),
-        model="",
-        answers=answers,
-    )
+    simulation = msgspec.structs.replace(without_model(run, guarantee, folder), answers=answers)
     return written(simulation, folder)

@@ -20,6 +20,7 @@ from veilsum.ipfs.peering import RefusedError
 from veilsum.ipfs.streams import Streams
 from veilsum.member.offering import StreamServer, receive_exactly
 from veilsum.member.station import Station
+from veilsum.threads import alongside
 from veilsum_aggregator.model.letters import Letter
 from veilsum_aggregator.model.wire import MalformedError, decode, encode
 
@@ -42,20 +43,15 @@ class Post:
     @contextmanager
     def serving(self, take: Callable[[Letter], bytes] = lambda letter: b"") -> Iterator[None]:
         """`take` gives the receipt for a letter to the owner."""
-        self._take, done = take, threading.Event()
+        self._take = take
         with StreamServer(self._hear).running() as port:
             try:
                 self._mount(port)
             except RefusedError as error:
                 remedy = "Turn Experimental.Libp2pStreamMounting on there, or leave --ipfs out."
                 raise InputError(f"{error} {remedy}") from error
-            thread = threading.Thread(target=self._attend, args=[port, done], name="post", daemon=True)
-            thread.start()
-            try:
+            with alongside(lambda done: self._attend(port, done), "post"):
                 yield
-            finally:
-                done.set()
-                thread.join()
 
     def carry(self, letter: Letter, is_receipt: Callable[[bytes], bool]) -> bool:
         """Directly if it can, and otherwise through whoever can."""

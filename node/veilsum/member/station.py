@@ -15,6 +15,7 @@ from veilsum.member.membership import Membership, everybodys_addresses
 from veilsum.runtime.journal import JournalFile
 from veilsum.runtime.retention import Retention
 from veilsum.testnet.programs import Progress
+from veilsum.threads import alongside
 from veilsum_aggregator.encoding.keyring import Keyring
 from veilsum_aggregator.round.ledger import Ledger
 
@@ -46,22 +47,16 @@ class Station:
     @contextmanager
     def staying_connected(self, *, own_node: bool) -> Iterator[None]:
         """In a thread, since the loop may be waiting for a block, or for the very blob that needs the connection."""
-        done = threading.Event()
 
-        def redial() -> None:
+        def redial(done: threading.Event) -> None:
             while not done.wait(_REDIAL_S):
                 with suppress(ServiceError):  # the loop reports a node that has failed
                     if own_node:  # which is started again whenever it stops
                         self.kubo.stop_if_broken()
                     self.kubo.peer_with(self._others)
 
-        thread = threading.Thread(target=redial, name="redial", daemon=True)
-        thread.start()
-        try:
+        with alongside(redial, "redial"):
             yield
-        finally:
-            done.set()
-            thread.join()
 
     def addresses(self, announce: str | None) -> list[str]:
         """Where others find this node. One that accepts no connections gives only its id."""

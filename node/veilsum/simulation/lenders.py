@@ -11,39 +11,28 @@ from veilsum.errors import InputError, RunError
 from veilsum.runtime import asking
 from veilsum.runtime.lending import Lending
 from veilsum.simulation.attacks import Attack
+from veilsum.simulation.modelless import Modelless
 from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.rehearsal import Rehearsal
 from veilsum.simulation.results import RoundReport
 from veilsum.testnet.local import Testnet
 from veilsum.trainers.book import book_of, read_loans
 from veilsum_aggregator.jobs.query import FIRST_STATE
-from veilsum_aggregator.model.interfaces import Trainer
-from veilsum_aggregator.model.state import State
 from veilsum_aggregator.round.bureau import Query
 from veilsum_aggregator.veils.lookup import Asker
 
 
-class LoanWorkload:
-    trainers: Sequence[Trainer] = ()
-
+class LoanWorkload(Modelless):
     def __init__(self, recipe: Recipe) -> None:
         if recipe.data is None:
             raise InputError("job=query takes your own table of loans. Give a CSV or Parquet file with --data.")
         if recipe.split.kind not in ("iid", "sizes"):
             raise InputError(f"Loans have no label for --split {recipe.split.kind} to go by. Use iid or sizes.")
-        self.recipe, path = recipe, Path(recipe.data)
+        super().__init__(recipe, FIRST_STATE)
+        path = Path(recipe.data)
         loans = read_loans(path, recipe.charter.column, recipe.charter.amount)
         hands = recipe.deal(len(loans), lambda: np.zeros(len(loans)), np.random.default_rng(recipe.seed))
         self.books = [book_of([loans[row] for row in hand], path) for hand in hands]
-
-    def first_state(self) -> State:
-        return FIRST_STATE
-
-    def metrics(self, state: State) -> dict[str, float]:
-        return {}
-
-    def clipped(self, state: State) -> int:
-        return 0
 
 
 class Lenders(Rehearsal):

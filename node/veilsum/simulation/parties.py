@@ -13,6 +13,7 @@ from veilsum.runtime.correspondence import Office
 from veilsum.runtime.desk import CourseDesk
 from veilsum.runtime.letterbox import Letterbox
 from veilsum.simulation.attacks import Attack
+from veilsum.simulation.modelless import Modelless
 from veilsum.simulation.recipe import Recipe
 from veilsum.simulation.rehearsal import Rehearsal
 from veilsum.simulation.results import RoundReport
@@ -24,30 +25,17 @@ from veilsum.vertical.part import Part
 from veilsum.vertical.sides import People
 from veilsum.vertical.worth import quality
 from veilsum_aggregator.model.events import Ending
-from veilsum_aggregator.model.interfaces import Trainer
 from veilsum_aggregator.model.letters import Letter
-from veilsum_aggregator.model.state import State
 from veilsum_aggregator.round.billing import pay_by_worth
 from veilsum_aggregator.round.exchange import Exchange
 
 PARTS = "parts"
 
 
-class ColumnsWorkload:
-    trainers: Sequence[Trainer] = ()
-
+class ColumnsWorkload(Modelless):
     def __init__(self, recipe: Recipe, tables: Sequence[Table]) -> None:
-        self.recipe = recipe
+        super().__init__(recipe, FIRST_STATE)
         self.people = [people_to_train(recipe.charter, own, has_labels=own is tables[0]) for own in tables]
-
-    def first_state(self) -> State:
-        return FIRST_STATE
-
-    def metrics(self, state: State) -> dict[str, float]:
-        return {}
-
-    def clipped(self, state: State) -> int:
-        return 0
 
 
 class Parties(Rehearsal):

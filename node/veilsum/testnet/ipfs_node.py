@@ -17,6 +17,7 @@ from veilsum.testnet.folders import claim, replace_file
 from veilsum.testnet.ports import require_free
 from veilsum.testnet.processes import ProcessGroup, Service
 from veilsum.testnet.programs import Progress, find
+from veilsum.threads import alongside
 
 _SECRET_BYTES = 32
 _ATTACH_TIMEOUT_S = 120
@@ -122,9 +123,8 @@ def _running(
 
 @contextmanager
 def _restarting(daemon: Service, start: Callable[[], Service], progress: Progress) -> Iterator[None]:
-    done = threading.Event()
-
-    def watch(daemon: Service) -> None:
+    def watch(done: threading.Event) -> None:
+        nonlocal daemon
         pause_s = _WATCH_S
         while not done.wait(pause_s):
             if (status := daemon.process.poll()) is None:
@@ -139,13 +139,8 @@ def _restarting(daemon: Service, start: Callable[[], Service], progress: Progres
                 progress(str(error))
                 daemon.process.kill()
 
-    watcher = threading.Thread(target=watch, args=[daemon], name="veilsum-ipfs-restart", daemon=True)
-    watcher.start()
-    try:
+    with alongside(watch, "veilsum-ipfs-restart"):  # which can wait for it, since a start has a deadline
         yield
-    finally:
-        done.set()
-        watcher.join()  # A start has a deadline.
 
 
 def _swarm_address(listen: str) -> str:
